@@ -266,6 +266,18 @@ async def test_a_missing_plugin_or_variable_is_no_bug(shop, monkeypatch, source,
     assert (report.findings, [reason in failure.message for failure in report.failures]) == ((), [True])
 
 
+async def test_a_failing_case_is_not_told_as_the_blocked_one_before_it(shop):
+    test = """
+    import cart, os, pytest
+
+    @pytest.mark.parametrize("n", [0, 1])
+    def test_it(n):
+        cart.share(int(os.environ["key"]) if n == 0 else 0)
+    """
+    shop.write({"cart.py": "def share(n):\n    return 1 / n\n", "test_cart.py": test})
+    assert (await shop.finding("cart.py")).message == "share(0) raised ZeroDivisionError: division by zero"
+
+
 async def test_a_variable_that_nobody_sets_excuses_no_wrong_value(shop):
     source = "import os\n\ndef f():\n    return int(os.getenv('ABSENT', '1')) + 1\n"
     shop.write({"cart.py": source, "test_cart.py": "import cart\n\ndef test_it(): assert cart.f() == 1\n"})
@@ -304,8 +316,12 @@ async def test_a_script_that_lacks_its_input_has_no_bug(shop, script):
             "import os\ndef f():\n    return open(os.path.join('a', 'b')).close()\n",
             "with mock.patch('os.path.join', side_effect=['pyproject.toml']): cart.f()",
         ),
+        (
+            "import copy, os\ndef f():\n    return copy.deepcopy({'probe': os.stat})\n",
+            "assert cart.f() == {'probe': cart.os.stat}",
+        ),
     ],
-    ids=["a thread started on import", "a mocked clock", "mocked paths"],
+    ids=["a thread started on import", "a mocked clock", "mocked paths", "a copy of os.stat"],
 )
 async def test_the_runner_does_not_make_a_good_test_fail(shop, source, test):
     shop.write(

@@ -169,9 +169,7 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         launch = self._launch
         if outcome.needs:
             return replace(outcome, message=f"it needs {launch.how_to_grant(outcome.needs)}")
-        if not (asked := (*outcome.unset, *on_import.unset)):
-            return outcome
-        names = list(filter(launch.withholds, asked))
+        names = list(filter(launch.withholds, (*outcome.unset, *on_import.unset)))
         names += [name for name in outcome.unset if name.isupper() and "NoneType" in outcome.message]
         is_in_doubt = names and outcome.status == "failed"
         caveat = f"it may need {launch.how_to_grant(names[0])}" if is_in_doubt else ""

@@ -128,11 +128,8 @@ def _editables(site: Path) -> Iterator[Path]:
 def _mapped(site: Path) -> Iterator[tuple[str, Path]]:
     for finder in site.glob("__editable__*_finder.py"):
         if mapping := _MAPPING.search(text_of_file(finder)):
-            try:
-                places = [(str(name), Path(place)) for name, place in ast.literal_eval(mapping[1]).items()]
-            except (ValueError, SyntaxError, AttributeError, TypeError):
-                continue
-            yield from places
+            with contextlib.suppress(ValueError, SyntaxError, AttributeError, TypeError):
+                yield from ((str(name), Path(place)) for name, place in ast.literal_eval(mapping[1]).items())
 
 
 def _is_source_folder(path: Path) -> bool:

@@ -6,12 +6,13 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import socket
 import sys
 import tempfile
-import traceback
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
+from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any
 
@@ -35,6 +36,7 @@ _READERS = ("environ", "environs", "decouple", "starlette", "dj_database_url", "
 _PROGRAMS = os.path.dirname(sys.executable)
 _NAME_SERVICE = 53
 _STAT = os.stat
+_PATH = (str, os.PathLike)
 _NETWORK = "it needs the network, which the sandbox does not have"
 _OWN_PORTS = (
     "it listens on a port or socket of its own, which this sandbox cannot allow; one with namespaces can"
@@ -76,7 +78,7 @@ class Auditor:
         self.obstacle: str | None = None
         """It is the first thing that the running case tried, and that the sandbox does not allow."""
         self.forbids_effects = False
-        self._obstacles = _Obstacles(project)
+        self.obstacles = _Obstacles(project)
         self._sandboxed: bool = project.opening["sandboxed"]
         self._may_be_serving = False
         ignored: set[str] = set()
@@ -97,17 +99,13 @@ class Auditor:
         setattr(os, "stat", self.stat)  # noqa: B010
         self._watch_variables()
 
-    def obstacle_behind(self, error: BaseException | None) -> dict[str, str] | None:
-        """Describes a failure that says nothing about the code. Returns None for any other."""
-        return self._obstacles.behind(error, self.obstacle)
-
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._sandboxed and self.project.opening["hidden"]:
             self._keep_hidden(event, arguments)
         is_writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         is_driver = event == "import" and not self._sandboxed and _DRIVERS.match(arguments[0])
-        has_effects = event.startswith(_EFFECTS) or is_driver or (is_writing and _is_path(arguments[0]))
-        if self.forbids_effects and has_effects:
+        writes_file = is_writing and isinstance(arguments[0], _PATH)
+        if self.forbids_effects and (event.startswith(_EFFECTS) or is_driver or writes_file):
             self.obstacle = f"it has side effects ({event})"
             raise SideEffect
         if event == "open" and not arguments[2] & os.O_WRONLY:
@@ -139,14 +137,12 @@ class Auditor:
             return None if has_own_ports or is_probe else _OWN_PORTS
         if event == "socket.connect":
             # A test may serve itself, on the sandbox's own loopback interface.
-            return self._obstacles.of_address(arguments[1], has_own_ports and self._may_be_serving)
+            return self.obstacles.of_address(arguments[1], has_own_ports and self._may_be_serving)
         if event == "socket.sendto" and isinstance(arguments[1], tuple) and arguments[1][1] == _NAME_SERVICE:
             return _NETWORK
         if event in ("socket.getaddrinfo", "socket.gethostbyname"):
-            return self._obstacles.of_address(arguments, may_be_own=True)
-        if event == "subprocess.Popen" and _is_path(arguments[0]):
-            import shutil
-
+            return self.obstacles.of_address(arguments, may_be_own=True)
+        if event == "subprocess.Popen" and isinstance(arguments[0], _PATH):
             program = os.fspath(arguments[0])
             if os.path.basename(program) == "git" or not shutil.which(program):
                 return f"it runs `{program}`, which the sandbox hides, or whose data it hides"
@@ -187,7 +183,7 @@ class Auditor:
             if any(map(INSTALLED.search, takewhile(lambda each: not self.project.relative(each), filenames))):
                 self.read_by_libraries.add(own)
             if self._sandboxed and not is_writing:
-                self.obstacle = self.obstacle or self._obstacles.of_path(name)
+                self.obstacle = self.obstacle or self.obstacles.of_path(name)
 
     def _on_look(self, name: object) -> None:
         """Importing and collecting look into every folder, which would tie each result to every file."""
@@ -203,7 +199,7 @@ class Auditor:
     def _own_path(self, name: Any) -> str | None:
         # The working folder may be gone.
         with contextlib.suppress(OSError, TypeError, ValueError):
-            path = absolute(os.fsdecode(name)) if _is_path(name) else ".pyc"
+            path = absolute(os.fsdecode(name)) if isinstance(name, _PATH) else ".pyc"
             if not path.endswith(".pyc") and "__pycache__" not in path:
                 return "." if path == self.project.root else self.project.relative(path)
         return None
@@ -214,6 +210,10 @@ class Auditor:
         if not (self._own_path(path) or ".py").endswith(".py"):
             self._on_look(path)
         return _STAT(path, **named)
+
+    def __deepcopy__(self, _memo: object) -> Auditor:
+        """A deep copy of whatever holds `os.stat` leads here."""
+        return self
 
     def _watch_variables(self) -> None:
         look_up, names = type(os.environ).__getitem__, type(os.environ).__iter__
@@ -233,7 +233,7 @@ class Auditor:
         setattr(type(os.environ), "__iter__", listed)  # noqa: B010
 
     def _on_unset(self, name: str) -> None:
-        self._obstacles.unset.add(name)
+        self.obstacles.unset.add(name)
         asker = next(dropwhile(lambda frame: _module_of(frame) in _LOOKING_UP, _callers()), None)
         is_reader = asker and _module_of(asker).partition(".")[0] in _READERS
         if is_reader or (asker and self.project.relative(asker.f_code.co_filename)):
@@ -260,7 +260,7 @@ class _Obstacles:
         self._scratch = (tempfile.gettempdir(), "/tmp", "/dev")
 
     def behind(self, error: BaseException | None, tried: str | None) -> dict[str, str] | None:
-        """Returns the fields of a blocked outcome. `tried` is what the code was seen to try in vain."""
+        """Returns the fields of a blocked outcome, if it is one. `tried` is what the code was seen to try in vain."""
         chain = _causes(error)
         for link in chain:
             if variable := self._missing_variable(link):
@@ -275,7 +275,7 @@ class _Obstacles:
 
     def of_address(self, address: object, may_be_own: bool = False) -> str | None:
         """Says why the sandbox keeps a connection from being made, if it does."""
-        if isinstance(address, (str, os.PathLike)):
+        if isinstance(address, _PATH):
             path = absolute(os.fspath(address))
             is_own = lies_in(path, *self._scratch) or self._project.relative(path)
             is_open = path in self._opening["sockets"] or (is_own and self._opening["has_own_ports"])
@@ -287,7 +287,7 @@ class _Obstacles:
         return None if may_be_own or address[1] in self._opening["ports"] else self._of_port(address[1])
 
     def of_path(self, name: object) -> str | None:
-        path = absolute(os.fsdecode(name)) if isinstance(name, (str, os.PathLike)) else None
+        path = absolute(os.fsdecode(name)) if isinstance(name, _PATH) else None
         if path is None or path in self._opening["shown"]:
             return None
         own = self._project.relative(path)
@@ -305,7 +305,7 @@ class _Obstacles:
         return f"it needs the network, at localhost:{port}; grant that with `--run-ports {port}`"
 
     def _missing_variable(self, error: BaseException) -> str | None:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)]
         if isinstance(error, KeyError) and error.args and frames and frames[-1].f_globals is vars(os):
             return str(error.args[0])
         text = "" if isinstance(error, AssertionError) else _text(error)[:5000]
@@ -335,7 +335,7 @@ class _Obstacles:
         for pattern, message in _KNOWN_ERRORS.items():
             if re.match(pattern, f"{type(error).__name__}: {text}"):
                 return message
-        if isinstance(error, FileNotFoundError) and isinstance(error.filename, (str, os.PathLike)):
+        if isinstance(error, FileNotFoundError) and isinstance(error.filename, _PATH):
             path = absolute(os.fspath(error.filename))
             if lies_in(path, *self._opening["hidden"]):
                 return f"it needs {self._project.relative(path) or path}, which is excluded or ignored"
@@ -362,7 +362,7 @@ class _Obstacles:
 
     def _is_from_a_driver(self, error: BaseException) -> bool:
         """The error is not the project's own, nor from a mock that plays a server which is down."""
-        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        files = [frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__)]
         module = type(error).__module__
         is_mocked = bool(files) and files[-1].endswith("mock.py")
         return not is_mocked and module != "builtins" and not self._project.owns_module(module)
@@ -370,19 +370,11 @@ class _Obstacles:
 
 def _callers() -> Iterator[FrameType]:
     """Yields the frames outside this module, the innermost first."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_globals is not globals():
-            yield frame
-        frame = frame.f_back
+    return (frame for frame, _ in walk_stack(sys._getframe(1)) if frame.f_globals is not globals())
 
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
-
-
-def _is_path(name: object) -> bool:
-    return isinstance(name, (str, os.PathLike))
 
 
 def _causes(error: BaseException | None) -> list[BaseException]:

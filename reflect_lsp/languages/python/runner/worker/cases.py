@@ -24,19 +24,19 @@ ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _OURS = os.path.dirname(__file__)
 _RAISE = dis.opmap["RAISE_VARARGS"]
 _MOST_SPECTRA = 24
+_GRAVITY = {"skipped": 0, "passed": 1, "broken": 2, "blocked": 3, "failed": 4, "hung": 4, "slow": 4}
 
 
 class ExampleRun:
     """Builds the fields of the host's `Outcome`. `options` are those of its `RunOptions`."""
 
-    def __init__(
-        self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any], heartbeat: Callable[[], None]
-    ) -> None:
+    def __init__(self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any]) -> None:
         self.project, self.auditor = auditor.project, auditor
         self.tracer = Tracer(self.project, options["trace"], options["is_thorough"])
         self.footprint = auditor.footprint = self.tracer.footprint
-        self._watchdog, self._options, self._heartbeat = watchdog, options, heartbeat
-        self._outcome: dict[str, Any] = {"status": "skipped", "seconds": 0.0, "failures": 0, "spectra": []}
+        self._watchdog, self._options = watchdog, options
+        self._outcome: dict[str, Any] = {"seconds": 0.0, "failures": 0, "spectra": []}
+        self._verdict: dict[str, Any] = {"status": "skipped"}
         self._case_started = 0.0
         self._modules = len(sys.modules)
 
@@ -48,7 +48,6 @@ class ExampleRun:
     def attempt(self, action: Callable[[], object], patience: int = 1) -> BaseException | None:
         """Runs one case, and returns what it raised."""
         self.auditor.obstacle = None
-        self._heartbeat()
         self._case_started = wall_time()
         try:
             with self._watchdog.watching(patience, self._options["seconds"]):
@@ -82,19 +81,14 @@ class ExampleRun:
             self.failed(None)
             return
         self._note_lines(passed=True)
-        if self._outcome["status"] == "skipped":
-            self._outcome.update(details, status="passed")
+        self._conclude({**details, "status": "passed"})
 
     def failed(self, error: BaseException | None, **details: Any) -> None:
-        """The outcome describes the first case that fails, or else the first that is blocked."""
         # pytest cancels the last resort after a failure, so the next case has to arm it anew.
         self._watchdog.disarm()
         self._note_lines(passed=False)
         self._outcome["failures"] += 1
-        if self._outcome["status"] in ("skipped", "passed", "broken", "blocked"):
-            described = {"call": self.tracer.last_call, **details, **self.describe(error)}
-            if described["status"] != "blocked" or self._outcome["status"] != "blocked":
-                self._outcome.update(described)
+        self._conclude({"call": self.tracer.last_call, **details, **self.describe(error)})
 
     def ended(self, error: BaseException | None, **details: Any) -> None:
         if error is None:
@@ -103,15 +97,18 @@ class ExampleRun:
             self.failed(error, **details)
 
     def broken(self, message: str) -> None:
-        if self._outcome["status"] in ("skipped", "passed"):
-            self._outcome.update(status="broken", message=clipped(message, 300))
+        self._conclude({"status": "broken", "message": clipped(message, 300)})
+
+    def _conclude(self, verdict: dict[str, Any]) -> None:
+        """The outcome describes the first of the gravest cases."""
+        self._verdict = max(self._verdict, verdict, key=lambda each: _GRAVITY[each["status"]])
 
     def describe(self, error: BaseException | None) -> dict[str, Any]:
         if self._watchdog.status:
             frames = own_frames(self.project, self._watchdog.frames)
-            return {"status": self._watchdog.status, "frames": frames, "message": "", "error": ""}
+            return {"status": self._watchdog.status, "frames": frames}
         raised = self._raised(error) if error is not None else {"message": "", "frames": []}
-        if obstacle := self.auditor.obstacle_behind(error):
+        if obstacle := self.auditor.obstacles.behind(error, self.auditor.obstacle):
             return {**obstacle, "status": "blocked", "frames": raised["frames"]}
         return {**raised, "status": "failed", "unset": sorted(self.footprint.unset)}
 
@@ -125,6 +122,7 @@ class ExampleRun:
                 executed.setdefault(path, []).append(code.co_firstlineno)
         imported = self.project.loaded_modules() if len(sys.modules) != self._modules else ()
         return {
+            **self._verdict,
             **self._outcome,
             "executed": executed,
             "samples": self.tracer.samples,

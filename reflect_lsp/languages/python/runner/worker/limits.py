@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from itertools import takewhile
+from traceback import walk_stack
 from types import FrameType
 
 from .project import ProjectView
@@ -147,10 +148,7 @@ class Watchdog:
         self._arm(allowance.wall)
         processor, wall = allowance.elapsed()
         used = max(processor / allowance.seconds, wall / allowance.wall)
-        stack = []
-        while frame is not None:
-            stack.append(frame)
-            frame = frame.f_back
+        stack = [each for each, _ in walk_stack(frame)] if frame else []
         # Code that waits for a large library to be imported is not stuck.
         own = takewhile(lambda each: not each.f_code.co_filename.startswith("<frozen importlib"), stack)
         watched = own if allowance.patience > 1 else stack

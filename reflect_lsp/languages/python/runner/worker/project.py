@@ -3,6 +3,7 @@
 from __future__ import annotations
 import __future__
 
+import functools
 import gc
 import importlib
 import importlib.util
@@ -41,17 +42,14 @@ class ProjectView:
         self.suite: dict[str, Any] = opening["suite"]
         self.tests = frozenset(opening["tests"])
         self.module: ModuleType | None = None
-        self._relative: dict[str, str | None] = {}
-        self._functions: dict[int, list[FunctionType]] | None = None
 
+    @functools.lru_cache(maxsize=None)  # noqa: B019, UP033
     def relative(self, filename: str) -> str | None:
         """Returns the path from the root for a file of the project's own, and None for any other."""
-        if filename not in self._relative:
-            path = absolute(filename)
-            own = path[len(self.root) + 1 :].replace(os.sep, "/")
-            is_foreign = filename.startswith("<") or INSTALLED.search(own) or lies_in(path, _STDLIB)
-            self._relative[filename] = own if own and lies_in(path, self.root) and not is_foreign else None
-        return self._relative[filename]
+        path = absolute(filename)
+        own = path[len(self.root) + 1 :].replace(os.sep, "/")
+        is_foreign = filename.startswith("<") or INSTALLED.search(own) or lies_in(path, _STDLIB)
+        return own if own and lies_in(path, self.root) and not is_foreign else None
 
     def is_product(self, filename: str) -> bool:
         """The product is the project's code other than its tests."""
@@ -173,21 +171,21 @@ class ProjectView:
         parts = os.path.splitext(os.path.relpath(filename, base))[0].split(os.sep)
         return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
 
+    @functools.cached_property
     def live_functions(self) -> dict[int, list[FunctionType]]:
-        """Returns the module's functions by first line, however deep decorators have buried them."""
-        if self._functions is None:
-            self._functions = {}
-            # `gc` does not list what is frozen.
-            gc.unfreeze()
-            for found in gc.get_objects():
-                if type(found) is FunctionType and self.relative(found.__code__.co_filename) == self.target:
-                    self._functions.setdefault(found.__code__.co_firstlineno, []).append(found)
-            gc.freeze()
-        return self._functions
+        """It holds the module's functions by first line, however deep decorators have buried them."""
+        functions: dict[int, list[FunctionType]] = {}
+        # `gc` does not list what is frozen.
+        gc.unfreeze()
+        for found in gc.get_objects():
+            if type(found) is FunctionType and self.relative(found.__code__.co_filename) == self.target:
+                functions.setdefault(found.__code__.co_firstlineno, []).append(found)
+        gc.freeze()
+        return functions
 
     def swap_body(self, source: str, line: int) -> None:
         """Gives the function on a line the body that it has in `source`. Raises SyntaxError and ValueError."""
-        for old in {f.__code__ for f in self.live_functions().get(line, []) if is_function(f.__code__)}:
+        for old in {f.__code__ for f in self.live_functions.get(line, []) if is_function(f.__code__)}:
             flags = old.co_flags & __future__.annotations.compiler_flag
             for new in _codes_in(compile(source, old.co_filename, "exec", flags, dont_inherit=True)):
                 if (new.co_name, new.co_firstlineno) == (old.co_name, line):
@@ -197,7 +195,7 @@ class ProjectView:
 
     def _swap_code(self, old: CodeType, new: CodeType) -> None:
         """The closures that the function made on import, as a decorator does, get their new bodies too."""
-        for function in self.live_functions().get(old.co_firstlineno, []):
+        for function in self.live_functions.get(old.co_firstlineno, []):
             if function.__code__ == old:
                 function.__code__ = new
         before, after = ([c for c in code.co_consts if isinstance(c, CodeType)] for code in (old, new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _imp
 import ast
 import contextlib
 import gc
@@ -10,7 +11,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Generator
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -242,12 +243,8 @@ def _adapt_rewriting(project: ProjectView) -> None:
             untraced(tree, text.encode(), str(source))
             return compile(tree, str(source), "exec", dont_inherit=True)
         # Bytecode that was copied along with the project names the file that it was made from.
-        code = read_pyc(source, *rest)
-        return code if code is None or code.co_filename == str(source) else _renamed(code, str(source))
+        if code := read_pyc(source, *rest):
+            _imp._fix_co_filename(code, str(source))  # type: ignore[attr-defined]
+        return code
 
     vars(rewrite).update(_read_pyc=read_cached, rewrite_asserts=untraced)
-
-
-def _renamed(code: CodeType, filename: str) -> CodeType:
-    inner = (_renamed(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts)
-    return code.replace(co_filename=filename, co_consts=tuple(inner))

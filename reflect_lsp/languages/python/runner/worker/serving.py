@@ -65,7 +65,7 @@ class WorkerLoop:
         self._serve()
 
     def _new_run(self, options: dict[str, Any]) -> ExampleRun:
-        return ExampleRun(self._auditor, self._watchdog, options, self._heartbeat)
+        return ExampleRun(self._auditor, self._watchdog, options)
 
     def _collect(self) -> None:
         # Tracing pytest's own start would double it, and reach none of the project.
@@ -121,7 +121,8 @@ class WorkerLoop:
 
     def _answer(self, request: dict[str, Any]) -> None:
         if request["swap"]:
-            self._project.live_functions()
+            # They are searched for once, and not in each fork.
+            _ = self._project.live_functions
         # A fork loses the threads that importing started. Edits are too many to load anew for each.
         can_fork = self._opening["forks"] and hasattr(os, "fork")
         if not can_fork or (threading.active_count() > 1 and not request["swap"]):
@@ -181,6 +182,9 @@ class WorkerLoop:
                 self._collector.run_case(run, case, successor, patience)
                 if run.is_over:
                     return
+                # A test with thousands of parameters is silent for long, and must not be taken for dead.
+                if wall_time() - self._last_reply > 5:
+                    self._send(None)
         else:
             run.broken("it could not be loaded")
 
@@ -199,11 +203,6 @@ class WorkerLoop:
             how = signal.strsignal(os.WTERMSIG(status)) or "a signal"
         message = f"it ended the interpreter ({how})"
         return {**outcome, "status": "failed" if outcome["frames"] else "blocked", "message": message}
-
-    def _heartbeat(self) -> None:
-        """A test with thousands of parameters is silent for long, and must not be taken for dead."""
-        if wall_time() - self._last_reply > 5:
-            self._send(None)
 
     def _send(self, reply: dict[str, Any] | None) -> None:
         if os.getpid() != self._replying_process:
