@@ -81,6 +81,7 @@ BREAKS = {
     "a constructor": ("__init__(self)", "__init__(self, size)", "from shop import between", "between.Big()"),
     "an attribute": ('owner = "me"', "owner = 3", "from shop.between import make", "make().owner.upper()"),
     "a protocol": ("def close", "def shut", CLOSING, "end(Big())"),
+    "a protocol's signature": ("close(self)", "close(self, when)", CLOSING, "end(Big())"),
     "a table": ("item: str)", "item: str, tax: int)", "from shop.between import BY_NAME", "BY_NAME['price']('a')"),
     "a callback": ("total(self)", "total(self, tax)", "from shop.between import Till", "Till().add_up()"),
     "a type variable": ("first(items: list[T])", "first(items: T)", "from shop.between import ONE", "ONE + 1"),
@@ -114,9 +115,7 @@ def judged(monkeypatch):
 
 
 @pytest.mark.parametrize("through", BREAKS)
-def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
-    # Files are told apart only where there are many.
-    monkeypatch.setattr("reflect_lsp.languages.python.tools.dependents._FEW", 0)
+def test_a_user_that_is_broken_from_afar_is_found(shop, through):
     old, new, imports, call = BREAKS[through]
     project = shop(user=imports + USE.format(call))
     project.write("shop/core.py", CORE.replace(old, new))
@@ -128,7 +127,8 @@ def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
     ("old", "new", "files"),
     [
         ("return len(item)", "return len(item) + 1", {"core"}),
-        ("LIMIT = 5", "LIMIT = 5\nNEW = 6  # More.", {"core"}),
+        ("LIMIT = 5", "LIMIT = 5\nNEW = 6  # More.", {"core", "everything"}),
+        ('owner = "me"', 'print("new")\n        owner = "me"', {"core"}),
         ("LIMIT = 5", "LIMIT = 6", {"core", "between", "everything"}),
     ],
 )
