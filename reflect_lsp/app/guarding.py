@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,9 @@ def guarded(change: Change, history: History, overrides: Mapping[str, Any]) -> t
     for name in filter(has_tools, load_settings(base.top, overrides, base).settings.languages):
         grammar_named(name)
     report, kept = _own_settings(paths, base, head, overrides), {}
-    for path in paths:
-        if any(tool.reads_settings_in_place(path, base, head) for tool in LANGUAGES.with_tools().values()):
+    for path, language in product(paths, LANGUAGES.with_tools().values()):
+        # A type checker takes its settings from the checkout, and not from us.
+        if any(language.analysers[tool] == "types" for tool in language.reconfigured(path, base, head)):
             kept[path] = base.blobs.get(str(path))
     if not kept:
         return change, report
@@ -45,10 +47,9 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
     edited: dict[Path, Path] = {}
     for path in changed:
         ours = next((p for p in path.parents if p.name == ".reflect" and p.is_relative_to(base.top)), None)
-        readers = [language.tool_settings for language in LANGUAGES.with_tools().values()]
-        if ours or path.name == "pyproject.toml":
-            readers.append(lambda path, files: tool_table(path, files, "reflect"))
-        if any(read(path, base) != read(path, head) for read in readers):
+        is_ours = ours or path.name == "pyproject.toml"
+        edits_ours = is_ours and tool_table(path, base, "reflect") != tool_table(path, head, "reflect")
+        if edits_ours or any(one.reconfigured(path, base, head) for one in LANGUAGES.with_tools().values()):
             edited[path] = (ours or path).parent
     failures: list[Failure] = []
     for root in dict.fromkeys(edited.values()):

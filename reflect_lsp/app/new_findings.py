@@ -80,7 +80,7 @@ class NewFindings:
         reviewed, new = {target.snapshot.path for target in targets}, set[Path | None]()
         if not targets:
             return []
-        for runner in filter(None, {self._project(target.snapshot).runner: None for target in targets}):
+        for runner in filter(None, {projects.owner_of(t.snapshot.path).runner: None for t in targets}):
             # Only a run can tell whose examples fail through other files.
             new.update(await runner.users(change, [*change.gone, *change.moves]))
         judged = [s for s in (t.snapshot for t in targets) if s.path in change.moves or dependents.holds(s)]
@@ -152,7 +152,7 @@ class NewFindings:
             if snapshot.path and snapshot.path in reviewed:
                 starts = (snapshot.position(span.start).in_file("") for span in added[snapshot])
                 rows = ", ".join(dict.fromkeys(start.removeprefix(":") for start in starts))
-                place = f"{self._project(snapshot).relative(snapshot.path)}:{rows}"
+                place = f"{self._projects.owner_of(snapshot.path).relative(snapshot.path)}:{rows}"
                 note = f"The change adds suppression comments, which {effect}: {place}"
                 self.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
@@ -201,7 +201,7 @@ class NewFindings:
         return new, [replace(failure, path=origins.get(failure.path)) for failure in failures]
 
     async def _judge(self, tools: ToolCache, version: Change, snapshots: Iterable[Snapshot]) -> Report:
-        groups, reports = grouped(snapshots, self._project), []
+        groups, reports = grouped(snapshots, lambda one: self._projects.owner_of(one.path)), []
         for project, group in groups.items():
             report = await tools.analyse(project, version, group)
             if len(groups) > 1:
@@ -239,10 +239,6 @@ class NewFindings:
         if finding.method == "opinion" or file.old is None:
             return self._change.of(file.snapshot).touches(finding.snapshot, finding.span)
         return (finding.rule, finding.span) not in file.old
-
-    def _project(self, snapshot: Snapshot) -> Project:
-        assert snapshot.path is not None
-        return self._projects.project_of(snapshot.path.parent)
 
 
 def _counts(project: Project, finding: Finding) -> bool:

@@ -43,7 +43,8 @@ class ToolCache:
     def __init__(self, change: Change, untracked_folders: Sequence[Path], unwatched: Sequence[Path]) -> None:
         """git tells of no edit to the `unwatched` files, or behind those of them that are links."""
         head, self._change, self._stamps = change.head, change, cache(_stamps)
-        self._unwatched = repr([(path, stamp(path)) for path in unwatched])
+        stamps = [(path, stamp(path)) for path in (Path(__file__), *unwatched)]
+        self._in_every_key = repr((VERSION, head.top, stamps))
         self._folders = [*untracked_folders, *filter(head.leaves, unwatched)]
         self._ignored: list[Path] | None = None
         self._edits: dict[Path, str] = {}
@@ -85,9 +86,8 @@ class ToolCache:
             files |= {names[snapshot]: (by.get(snapshot.path, ()), []) for snapshot in due}
             for one in fresh.findings:
                 package = one.message if one.rule == MISSING_PACKAGE else ""
-                files[names[one.snapshot]][1].append(
-                    (one.engine, one.rule, one.span.start, one.span.end, package)
-                )
+                _, places = files[names[one.snapshot]]
+                places.append((one.engine, one.rule, one.span.start, one.span.end, package))
             if key and not fresh.failures:
                 project.memo.keep(key, (list(dict.fromkeys(notes + fresh.notes)), files))
             reports.append(fresh)
@@ -101,15 +101,7 @@ class ToolCache:
             for path, edit in self._edits.items()
             if is_head or (is_read_by_tools(path) and not has_tools(known_for(path).name))
         )
-        return [
-            VERSION,
-            stamp(Path(__file__)),
-            str(version.head.top),
-            commit,
-            self._unwatched,
-            is_head,
-            *edits,
-        ]
+        return [self._in_every_key, commit, is_head, *edits]
 
     async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
         """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""
@@ -144,9 +136,8 @@ def _stamps(start: Path, top: Path) -> str | None:
             folders.clear()
             continue
         links = filter(os.path.islink, (os.path.join(parent, name) for name in folders))
-        starts += {
-            target for link in links if not (target := Path(link).resolve()).is_relative_to(top)
-        } - set(starts)
+        targets = {Path(link).resolve() for link in links}.difference(starts)
+        starts += (target for target in targets if not target.is_relative_to(top))
         if _INSTALLED.search(parent):
             # An installer replaces a package's folder whole.
             paths += map(Path(parent).joinpath, (*folders, *names))

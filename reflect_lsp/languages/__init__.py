@@ -14,7 +14,7 @@ from reflect_lsp.findings import Candidate, Declined, Finding, Related
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.files import Files
+from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.settings.languages import BY_NAME, TEXT
 from reflect_lsp.text import Grammar, Patch, Snapshot, Span
 
@@ -176,6 +176,8 @@ class Language:
     toolchain = Toolchain
     analysers: Mapping[str, Literal["lint", "types"]] = MappingProxyType({})
     """Names the language's tools, the slowest first, each with the check of a fix that it decides."""
+    settings_files: Mapping[str, str] = MappingProxyType({})
+    """Holds a pattern for the names of each tool's files of settings."""
     test_files = r"(?i:(.*[._-])?(tests?|spec)|test[._-].*)\.\w+|.*[a-z\d](Tests?|IT|Spec)\.\w+|.*\.bats"
     test_folders = r"(?i:_*(tests?|specs?|e2e|fixtures|testdata)_*|.+[._-]tests?)|.*[a-z](Tests?|UITests)"
     data_suffixes: tuple[str, ...] = ()
@@ -214,13 +216,10 @@ class Language:
         """Returns the folder and the name of the package around a folder, if the tools load each one apart."""
         return None
 
-    def tool_settings(self, path: Path, files: Files) -> object:
-        """Returns what a file tells the tools about how to judge, or None for a file that never does."""
-        return None
-
-    def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
-        """Returns True when a change edits settings that a tool takes from the checkout, and not from us."""
-        return self.tool_settings(path, base) != self.tool_settings(path, head)
+    def reconfigured(self, path: Path, base: Files, head: Files) -> list[str]:
+        """Names the tools whose settings a change edits in a file."""
+        readers = (tool for tool, names in self.settings_files.items() if re.fullmatch(names, path.name))
+        return [tool for tool in readers if tool_table(path, base, tool) != tool_table(path, head, tool)]
 
 
 def grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:

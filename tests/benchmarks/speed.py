@@ -24,7 +24,6 @@ from typing import NamedTuple
 import psutil
 
 from reflect_lsp.languages.python.environment import bundled_program
-from reflect_lsp.languages.python.tools.ty import ty_program
 from tests.benchmarks.corpus import VERSIONS, add_a_line, committed, sdist
 from tests.support.model import ScriptedModel
 from tests.support.projects import Folder
@@ -32,6 +31,7 @@ from tests.support.wire import Wire
 
 REFLECT = str(Path(sys.executable).with_name("reflect-lsp"))
 BARE = [sys.executable, "-c", "from pygls.lsp.server import LanguageServer as S; S('bare', '1').start_io()"]
+TY = bundled_program("ty")
 RUFF = [
     bundled_program("ruff"),
     "check",
@@ -124,7 +124,7 @@ def start(scratch):
 def save(scratch):
     folder, path, row, lines = editing_project(scratch)
     document, numbers = {"uri": path.as_uri()}, itertools.count()
-    with Wire([REFLECT, "serve"], folder.root) as server, Wire([ty_program(), "server"], folder.root) as ty:
+    with Wire([REFLECT, "serve"], folder.root) as server, Wire([TY, "server"], folder.root) as ty:
         server.initialize(STATUS)
         ty.initialize()
         server.open(path)
@@ -245,7 +245,7 @@ def actions(scratch):
 def batch(scratch):
     folder = packages(scratch)
     rounds = [
-        (run(folder, REFLECT, "review"), run(folder, *RUFF, "."), run(folder, ty_program(), "check", "."))
+        (run(folder, REFLECT, "review"), run(folder, *RUFF, "."), run(folder, TY, "check", "."))
         for _ in range(9)
     ]
     for name, part in (("Batch of 40,000 lines, no model / ruff + ty", "seconds"), ("The same, CPU", "cpu")):

@@ -141,13 +141,13 @@ def test_a_wrong_key_exits_3(changed, model, flags):
 def test_a_killed_ty_exits_3_and_brings_no_old_finding_back(changed, monkeypatch, tmp_path, flags, where):
     # With a new file, the base is judged in a folder of its own.
     changed.write("added.py", "")
-    program, real = tmp_path / "ty", ty.ty_program()
+    program, real = tmp_path / "ty", ty.bundled_program("ty")
     dies = f"os.getcwd().endswith('/{where}')"
     program.write_text(
         f"#!{sys.executable}\nimport os, sys\nif {dies}:\n    os.kill(os.getpid(), 9)\nos.execv({real!r}, sys.argv)\n"
     )
     os.chmod(program, 0o755)
-    monkeypatch.setattr(ty, "ty_program", lambda: str(program))
+    monkeypatch.setattr(ty, "bundled_program", lambda name: str(program))
     run = changed.review(*flags, "--fail-on", "never")
     assert (run.code, "ty was killed" in run.err, len(run.rules)) == (3, True, 0 if flags else 1)
 

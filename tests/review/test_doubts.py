@@ -104,6 +104,30 @@ def test_a_copy_of_a_field_is_not_taken_for_the_field(application):
     """)
 
 
+def test_a_class_of_the_project_is_no_field_for_its_name(project):
+    project.check("""
+        class PlayingField:
+            width = 1
+        class Column:
+            width = 1
+        def size():
+            print(PlayingField().widht)
+            #     ^^^^^^^^^^^^^^^^^^^^ unknown-attribute
+            print(Column().widht)
+            #     ^^^^^^^^^^^^^^ unknown-attribute
+    """)
+
+
+def test_what_is_unpacked_may_hold_the_missing_arguments(project):
+    project.check("""
+        def area(width, height): ...
+        def measure(sides=()):
+            area(*sides)
+            print(area(1))
+            #     ^^^^^^^ wrong-arguments
+    """)
+
+
 def test_a_metaclass_that_declares_its_fields_is_believed_of_instances(application):
     report = application.check("""
         from schemas import Schema

@@ -236,18 +236,17 @@ class GoToolchain(ServerToolchain):
 
     async def find(self) -> Executable:
         named = self._setup.settings.gopls
+        found = [self._chosen(named)] if named else self._on_path("gopls")
         # `go install` puts it there, and few add that to their PATH.
         installed = shutil.which("gopls", path=os.path.expanduser(os.path.join("~", "go", "bin")))
-        found = [self._chosen(named)] if named else self._on_path("gopls")
         if not (found or installed):
             raise NoServerError(f"gopls is not on PATH; {_INSTALL}")
         path = found[0] if found else Path(str(installed))
         variables = self._variables(path)
         if not shutil.which("go", path=variables["PATH"]):
             raise NoServerError("gopls needs the `go` command, which is not on PATH; install Go")
-        finished = await run(
-            [str(path), "version", "-json"], cwd=Path(path.anchor), env=variables, timeout=30
-        )
+        command = [str(path), "version", "-json"]
+        finished = await run(command, cwd=Path(path.anchor), env=variables, timeout=30)
         if finished.code:
             raise ToolError(f"{path} does not start ({finished.complaint})")
         said = finished.output.decode(errors="replace")
@@ -321,10 +320,9 @@ class Go(Language):
 
         An import is matched by the last word of its path alone, which errs on the side of more.
         """
-        files: dict[Path, list[Path]] = defaultdict(list)
+        paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
         importers: dict[str, set[Path]] = defaultdict(set)
-        for path in await head.files(head.top, lambda grammar: grammar.name == "go"):
-            files[path.parent].append(path)
+        for path in paths:
             data = head.read(path) or b""
             end = _FIRST_DECLARATION.search(data, data.rfind(b"\nimport") + 1)
             for word in _LAST_WORD.findall(data, 0, end.start() if end else len(data)):
@@ -341,7 +339,7 @@ class Go(Language):
             return importers[module.rpartition("/")[2] or folder.name]
 
         folders = {*reachable(changed, importers_of), *(path.parent for path in edits)}
-        return {path for folder in folders for path in files[folder]}
+        return {path for path in paths if path.parent in folders}
 
 
 def _declared(snapshot: Snapshot) -> set[object]:

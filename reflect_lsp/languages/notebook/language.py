@@ -32,9 +32,6 @@ class NotebookIdioms(CellIdioms):
         hidden = (*self._syntax.twin.magics, *(cell.span for cell in unread))
         self._hidden = {span.start: notebook.slice(span) for span in hidden}
 
-    def faults_among(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-        return [self._in_cells(found) for found in diagnostics if not self.allows(found)]
-
     def allows(self, found: Diagnostic) -> bool:
         is_usual = found.code != PARSE_ERROR and super().allows(found)
         if is_usual or self._syntax.twin.is_magic(found.span.start):
@@ -47,7 +44,7 @@ class NotebookIdioms(CellIdioms):
             names.update(self._syntax.tokens(self._notebook.head_at(found.span)))
         return not names.isdisjoint(self._redefined)
 
-    def _in_cells(self, found: Diagnostic) -> Diagnostic:
+    def in_cells(self, found: Diagnostic) -> Diagnostic:
         """Words a diagnostic by cells and by the lines within them, and moves its fix from the twin to the notebook."""
         notebook = self._notebook
         if found.fix:
@@ -116,7 +113,8 @@ class NotebookToolchain(PythonToolchain):
         for twin, answer in (await self._credible(tool, list(twins), review)).items():
             notebook = twins[twin]
             if isinstance(answer, list):
-                answer = NotebookIdioms(notebook, list(errors[notebook])).faults_among(answer)
+                idioms = NotebookIdioms(notebook, list(errors[notebook]))
+                answer = [idioms.in_cells(found) for found in answer if not idioms.allows(found)]
                 answer += (error for some in errors[notebook].values() for error in some if tool == "ruff")
             results[notebook] = answer
         return results

@@ -16,11 +16,10 @@ from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
 from reflect_lsp.languages.python.tools.kinds import has_script_header, idioms_of, is_test
 from reflect_lsp.languages.python.tools.nodes import SourceFile
-from reflect_lsp.languages.python.tools.ruff import FILE_NAMES, RuffConfig, RuffConfigs, run_ruff
+from reflect_lsp.languages.python.tools.ruff import RuffConfig, RuffConfigs, run_ruff
 from reflect_lsp.languages.python.tools.ty import ImportPaths, Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain
 from reflect_lsp.repo import Checkout, Revision
-from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.text import Snapshot, Span
 
 _NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
@@ -141,6 +140,7 @@ class PythonToolchain(LspToolchain):
 class Python(Language):
     toolchain = PythonToolchain
     analysers = MappingProxyType({"ty": "types", "ruff": "lint"})
+    settings_files = MappingProxyType({"ty": r"(ty|pyproject)\.toml", "ruff": r"(\.?ruff|pyproject)\.toml"})
 
     def is_test(self, snapshot: Snapshot, root: Path) -> bool:
         return is_test(snapshot, root)
@@ -149,14 +149,6 @@ class Python(Language):
         from reflect_lsp.languages.python.tools.dependents import reverse_dependencies
 
         return await reverse_dependencies(head, edits)
-
-    def tool_settings(self, path: Path, files: Files) -> object:
-        is_settings = path.name in (*FILE_NAMES, "ty.toml")
-        return [tool_table(path, files, tool) for tool in ("ruff", "ty")] if is_settings else None
-
-    def reads_settings_in_place(self, path: Path, base: Files, head: Files) -> bool:
-        is_tys = path.name in ("pyproject.toml", "ty.toml")
-        return is_tys and tool_table(path, base, "ty") != tool_table(path, head, "ty")
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
         return known_fixes(finding)

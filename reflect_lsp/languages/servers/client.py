@@ -69,23 +69,17 @@ class Connection:
     async def request(self, method: str, params: object) -> Any:
         """Returns the server's result, and asks again where it says so. Raises ToolError."""
         for _ in range(_TRIES):
-            response = await self._exchange(method, params)
+            if self._reader.done():
+                raise death(self._name, self._process.returncode)
+            number = next(self._ids)
+            self._waiting[number] = asyncio.get_running_loop().create_future()
+            self._send({"id": number, "method": method, "params": params})
+            response = await self._waiting[number]
             if not (error := response.get("error")):
                 return response.get("result")
             if error["code"] not in _ASK_AGAIN:
                 break
         raise ResponseError(f"{self._name}: {error['message'][:200]}")
-
-    async def _exchange(self, method: str, params: object) -> Any:
-        if self._reader.done():
-            raise death(self._name, self._process.returncode)
-        number = next(self._ids)
-        self._waiting[number] = asyncio.get_running_loop().create_future()
-        self._send({"id": number, "method": method, "params": params})
-        try:
-            return await self._waiting[number]
-        finally:
-            del self._waiting[number]
 
     async def close(self) -> None:
         await stop(self._process)
@@ -121,7 +115,7 @@ class Connection:
             self._on_message(message["method"], message.get("params"))
             if "id" in message:
                 self._send({"id": message["id"], "result": None})
-        elif (future := self._waiting.get(message["id"])) and not future.done():
+        elif (future := self._waiting.pop(message["id"], None)) and not future.done():
             future.set_result(message)
 
 

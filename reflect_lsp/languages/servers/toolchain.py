@@ -16,7 +16,7 @@ from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision, Tree
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.settings.places import find_repository
+from reflect_lsp.settings.places import find_repository, holds_home
 from reflect_lsp.text import Snapshot
 
 _FILES_NAMED = 3
@@ -153,9 +153,8 @@ class ServerToolchain(LspToolchain):
 
     def _may_run(self, path: Path) -> bool:
         top = find_repository(self._setup.root) or self._setup.root
-        is_personal = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(top)
         is_inside = path.is_relative_to(top) or Path(os.path.realpath(path)).is_relative_to(top)
-        return self._setup.settings.run or is_personal or not is_inside
+        return self._setup.settings.run or holds_home(top) or not is_inside
 
     def _search_path(self) -> list[str]:
         """Returns PATH without the folders inside the repository, which `npm run` and direnv add."""

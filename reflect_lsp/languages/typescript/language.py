@@ -2,7 +2,6 @@
 
 import os
 import re
-from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -11,19 +10,11 @@ from types import MappingProxyType
 
 from reflect_lsp.languages import Edits, Language, is_test_path, reachable
 from reflect_lsp.languages.servers.toolchain import Executable, NoServerError, ServerToolchain
+from reflect_lsp.languages.typescript import packages
 from reflect_lsp.languages.typescript.grammar import GRAMMAR, is_javascript
-from reflect_lsp.languages.typescript.packages import (
-    IS_MODULE,
-    MANIFEST,
-    SUFFIXES,
-    extended,
-    lend_packages,
-    package_name,
-)
 from reflect_lsp.languages.typescript.tsc import Tsc
 from reflect_lsp.processes import ToolError, run
 from reflect_lsp.repo import Checkout, Revision
-from reflect_lsp.settings.files import Files, tool_table
 from reflect_lsp.settings.places import up_to_repository
 from reflect_lsp.text import Snapshot
 
@@ -43,13 +34,12 @@ class TypeScriptToolchain(ServerToolchain):
 
     @staticmethod
     def reads(path: Path) -> bool:
-        return path.suffix.lower() in (*SUFFIXES, ".json")
+        return path.suffix.lower() in (*packages.SUFFIXES, ".json")
 
     async def find(self) -> Executable:
         """Takes the user's choice, else the project's own compiler if that may run, else one on PATH."""
-        own = [
-            p for folder in up_to_repository(self._setup.root) for p in _native_in(folder / "node_modules")
-        ]
+        folders = up_to_repository(self._setup.root)
+        own = [path for folder in folders for path in _native_in(folder / "node_modules")]
         allowed, named = list(filter(self._may_run, own)), self._setup.settings.tsc
         found = [self._chosen(named)] if named else [*allowed, *self._on_path("tsc"), *self._on_path("tsgo")]
         too_old, deaths = list[str](), list[str]()
@@ -93,7 +83,7 @@ class TypeScriptToolchain(ServerToolchain):
     async def _new_server(self, checkout: Checkout, variant: None) -> Tsc:
         assert self._program is not None
         if not checkout.is_work_tree:
-            lend_packages(checkout)
+            packages.lend_packages(checkout)
         return Tsc(self._setup.root, checkout, self._program.path)
 
 
@@ -118,19 +108,17 @@ def _native_in(modules: Path) -> Iterator[Path]:
 class TypeScript(Language):
     toolchain = TypeScriptToolchain
     analysers = MappingProxyType({"tsc": "types"})
+    settings_files = MappingProxyType({"tsc": r"[jt]sconfig.*\.json"})
     test_files = r"(?i)(.*[._-])?(tests?|spec|test-d|bench|stories|cy|e2e)\.\w+|test[._-].*|setupTests\.\w+"
     test_folders = r"(?i)_*(tests?|specs?|mocks|fixtures|e2e|cypress|test-d)_*|\w+[_-]tests|test[_-]\w+"
     data_suffixes = (".json",)
 
     def package_of(self, head: Revision, folder: Path) -> tuple[Path, str] | None:
         for top in (above for above in (folder, *folder.parents) if above.is_relative_to(head.top)):
-            if manifest := head.read(top / MANIFEST):
+            if manifest := head.read(top / packages.MANIFEST):
                 name = re.search(rb'"name"\s*:\s*"([^"]+)"', manifest)
                 return top, os.fsdecode(name[1]) if name else top.name
         return None
-
-    def tool_settings(self, path: Path, files: Files) -> object:
-        return tool_table(path, files, "tsc") if path.match("[jt]sconfig*.json") else None
 
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path]:
         """Finds the files that import a change, at any remove."""
@@ -149,7 +137,7 @@ class TypeScript(Language):
 
 def _is_global(data: bytes) -> bool:
     """Tells whether a file declares names that others use without importing it."""
-    return bool(_DECLARES_FOR_ALL.search(data) or not IS_MODULE.search(data))
+    return bool(_DECLARES_FOR_ALL.search(data) or not packages.IS_MODULE.search(data))
 
 
 def _is_unseen(before: Snapshot | None, after: Snapshot | None) -> bool:
@@ -174,7 +162,7 @@ class _ImportGraph:
     """
 
     def __init__(self, head: Revision, paths: list[Path], edits: Edits) -> None:
-        """`paths` are the source files, in order."""
+        """`paths` are the source files."""
         self._head, self._paths, self._edits = head, paths, edits
         self._importers: dict[str, set[Path]] = defaultdict(set)
         self._ambient: set[Path] = set()
@@ -206,15 +194,11 @@ class _ImportGraph:
 
     def manifest(self, folder: Path) -> Path:
         """Returns the package.json around a folder, which stands for all that its package declares."""
-        return self._package(folder)[0] / MANIFEST
+        return self._package(folder)[0] / packages.MANIFEST
 
     def under(self, folder: Path) -> list[Path]:
         depth = len(folder.parts)
-        ends = (
-            find(self._paths, folder.parts, key=lambda p: p.parts[:depth])
-            for find in (bisect_left, bisect_right)
-        )
-        return self._paths[slice(*ends)]
+        return [path for path in self._paths if path.parts[:depth] == folder.parts]
 
     def _find_names(self, package: Path) -> set[str]:
         """Names a package and those around it. An inner package.json may only say which kind of module it holds."""
@@ -223,9 +207,8 @@ class _ImportGraph:
 
     def _is_private(self, path: Path, package: Path) -> bool:
         """Returns True for a test that exports nothing, and so is of no use to another package."""
-        if path.suffix == ".json" or not is_test_path(
-            path, package, LANGUAGE.test_files, LANGUAGE.test_folders
-        ):
+        is_test = is_test_path(path, package, LANGUAGE.test_files, LANGUAGE.test_folders)
+        if path.suffix == ".json" or not is_test:
             return False
         versions = (version.data for version in self._edits.get(path, ()) if version)
         return not any(b"export" in data for data in (self._head.read(path) or b"", *versions))
@@ -235,7 +218,7 @@ class _ImportGraph:
         if specifier.startswith("."):
             targets = [os.path.join(folder, specifier)]
         else:
-            yield _module(package) if specifier.startswith("#") else package_name(specifier)
+            yield _module(package) if specifier.startswith("#") else packages.package_name(specifier)
             # Within a package the last word is enough, since `baseUrl` may give it more aliases.
             yield f"{package}:{GRAMMAR.module_name(Path(specifier))}"
             fitting = (alias for alias in self._aliases(folder) if specifier.startswith(alias[0]))
@@ -252,10 +235,11 @@ class _ImportGraph:
         found = list(self._aliases(folder.parent)) if folder != folder.parent else []
         for file in (file for file in self._head.tree.children(folder) if _SETTINGS.fullmatch(file.name)):
             for key, value, target in self._entries(file):
-                if file.name == MANIFEST:
+                if file.name == packages.MANIFEST:
                     found += [(key.partition("*")[0], target)] if value.startswith("./") else []
                 elif key in ("extends", "types"):
-                    self._importers[_module(target) if value[0] == "." else package_name(value)].add(file)
+                    module = _module(target) if value[0] == "." else packages.package_name(value)
+                    self._importers[module].add(file)
                 elif key in ("files", "include"):
                     self._importers[_module(self.manifest(Path(target)))].add(file)
                 elif key != "references":
@@ -272,7 +256,8 @@ class _ImportGraph:
                 for value in re.findall(r'"([^"]+)"', values):
                     path = os.path.join(file.parent, value.replace("${configDir}", str(settings.parent)))
                     yield key, value, os.path.normpath(path)
-                    if key == "extends" and (base := extended(file, value)) and base.resolve() not in files:
+                    base = packages.extended(file, value) if key == "extends" else None
+                    if base and base.resolve() not in files:
                         files.append(base.resolve())
 
 

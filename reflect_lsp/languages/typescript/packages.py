@@ -8,9 +8,11 @@ import json
 import os
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -43,18 +45,10 @@ def trust_in(config: Path) -> Trust:
     """Says what tsc can be trusted with in the files that a tsconfig.json or a jsconfig.json takes in."""
     if (options := _options(config)) is None:
         return Trust()
-    manifests = [(folder, _read(folder / MANIFEST)) for folder in config.parents]
-    wanted = {
-        name: str(version)
-        for _, manifest in reversed(manifests)
-        for key in ("dependencies", "devDependencies")
-        for name, version in table_in(manifest.get(key)).items()
-    }
-    nearest = next((manifest for _, manifest in manifests if manifest), {})
-    needed = {*table_in(nearest.get("dependencies")), *table_in(nearest.get("devDependencies"))} - {
-        "typescript"
-    }
-    is_installed = all(_installed(config.parent, name) for name in needed)
+    manifests = filter(None, (_read(folder / MANIFEST) for folder in config.parents))
+    needs = (table_in(one.get("dependencies")) | table_in(one.get("devDependencies")) for one in manifests)
+    wanted = ChainMap(*needs)
+    is_installed = all(_installed(config.parent, name) for name in wanted.maps[0] if name != "typescript")
     own = _installed(config.parent, "typescript")
     stated = _read(own / MANIFEST).get("version") if own else wanted.get("typescript")
     version = re.search(r"\d+", str(stated))
@@ -137,9 +131,8 @@ class Members:
         while waiting:
             folder = waiting.pop()
             seen.add(folder)
-            members = [
-                self._add(link, folder) for link in packages_in(folder / PACKAGES) if is_member(link, top)
-            ]
+            links = (link for link in packages_in(folder / PACKAGES) if is_member(link, top))
+            members = [self._add(link, folder) for link in links]
             waiting |= {other for other in (folder.parent, *members) if other.is_relative_to(top)} - seen
 
     def _add(self, link: Path, folder: Path) -> Path:
@@ -158,10 +151,8 @@ class Members:
 def _source_of(built: str, member: Path) -> str | None:
     """`dist/esm/cart` may be built from `src/cart.ts`. The path may hold a `*`."""
     parts = built.split("/")
-    stems = (
-        f"{root}{'/'.join(parts[cut:])}" for root in ("src/", "source/", "") for cut in range(1, len(parts))
-    )
-    names = (stem + suffix for stem in stems for suffix in _SOURCES)
+    ends = ["/".join(parts[cut:]) for cut in range(1, len(parts))]
+    names = map("".join, product(("src/", "source/", ""), ends, _SOURCES))
     return next((f'"./{name}"' for name in names if "**" not in name and any(member.glob(name))), None)
 
 

@@ -145,13 +145,16 @@ class Tsc(LanguageServer):
         if _is_another_language(found, snapshot):
             self.unchecked[snapshot.path] = "it is Flow or a template, and no plain JavaScript"
             return []
-        trust = await self._trust_for(snapshot)
-        if _by_base_url(found, trust):
-            self.unchecked[snapshot.path] = "this tsc follows no import by `baseUrl`; write it into `paths`"
         # Where a name is no slip, it may lack an import.
         pairs = zip(found, items, strict=True)
         asked = {(d.code, d.span): item for d, item in pairs if d.code in _UNDEFINED and not d.related}
-        kept = _holding(found, snapshot, trust)
+        trust = await self._trust_for(snapshot)
+        # Only the project's own compiler may be able to follow these imports.
+        absent = (one for one in found if one.code in _NO_MODULE and trust.has_base_url)
+        if unfollowed := [one for one in absent if not re.search(r"^\.|:", _specifier_of(one))]:
+            self.unchecked[snapshot.path] = "this tsc follows no import by `baseUrl`; write it into `paths`"
+            trust = Trust(checks_javascript=trust.checks_javascript)
+        kept = _holding([one for one in found if one not in unfollowed], snapshot, trust)
         return await self._with_fixes(snapshot, [(one, asked.get((one.code, one.span))) for one in kept])
 
     async def _trust_for(self, snapshot: Snapshot) -> Trust:
@@ -228,18 +231,10 @@ def _is_another_language(found: list[Diagnostic], snapshot: Snapshot) -> bool:
     return is_flow or bool(_NOT_PLAIN.search(snapshot.data))
 
 
-def _by_base_url(found: list[Diagnostic], trust: Trust) -> list[Diagnostic]:
-    """Returns the imports that only the project's own compiler may be able to follow."""
-    absent = (one for one in found if one.code in _NO_MODULE and trust.has_base_url)
-    return [one for one in absent if not re.search(r"^\.|:", _specifier_of(one))]
-
-
 def _holding(found: list[Diagnostic], snapshot: Snapshot, trust: Trust) -> list[Diagnostic]:
     is_plain = is_javascript(snapshot) and not trust.checks_javascript and b"@ts-check" not in snapshot.data
     if broken := [one for one in found if _is_a_syntax_error(one, snapshot)]:
         return [replace(one, code=PARSE_ERROR) for one in broken]
-    if unfollowed := _by_base_url(found, trust):
-        found, trust = [one for one in found if one not in unfollowed], Trust()
     missing = [replace(one, missing_package=name) for one in found if (name := _missing_package(one))]
     if is_javascript(snapshot) and (missing or any(one.code in _ENVIRONMENT for one in found)):
         # There a class may inherit the property from a module whose types are not there.
@@ -305,9 +300,8 @@ def _if_credible(one: Diagnostic, snapshot: Snapshot, trust: Trust, is_plain: bo
 def _is_probed(one: Diagnostic, snapshot: Snapshot) -> bool:
     """Tells whether the file says that the name may come from elsewhere."""
     name = re.escape(snapshot.slice(one.span))
-    return bool(
-        re.search(rf"(?:typeof +|(?:window|globalThis|global)\.|/\* *globals? [^*]*){name}\b", snapshot.text)
-    )
+    leads = r"typeof +|(?:window|globalThis|global)\.|/\* *globals? [^*]*"
+    return bool(re.search(rf"(?:{leads}){name}\b", snapshot.text))
 
 
 def _lacks_arguments(one: Diagnostic) -> bool:

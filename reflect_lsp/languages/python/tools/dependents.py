@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from reflect_lsp.languages import Edits
+from reflect_lsp.languages import Edits, grouped
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLASS, FUNCTION, IMPORTS, Node, header
@@ -43,7 +43,11 @@ class _Declaration:
     """Holds all that decides what they mean."""
 
 
-def _declarations(scope: Node, owner: frozenset[str] = frozenset()) -> Iterator[_Declaration]:
+def _of_module(snapshot: Snapshot) -> list[_Declaration]:
+    return list(_declarations(nodes.root_of(snapshot), frozenset()))
+
+
+def _declarations(scope: Node, owner: frozenset[str]) -> Iterator[_Declaration]:
     """Yields those of a module, or of the body of a class that binds `owner`, in source order."""
     for statement in _statements(scope):
         definition, head = nodes.definition_of(statement), _head(statement) + _conditions(statement)
@@ -112,7 +116,8 @@ def _assigned(statement: Node) -> frozenset[str]:
     """Returns the names in a statement's targets. For `for`, `with` and `:=`, it returns all in its head."""
     if statement.type in ("for_statement", "with_statement") or ":=" in _head(statement):
         return frozenset(text_of(n) for n in walk(statement, header(statement)) if n.type == "identifier")
-    targets, node = [], statement.child(0) if statement.type == "expression_statement" else statement
+    targets = []
+    node: Node | None = statement.child(0) if statement.type == "expression_statement" else statement
     while node and node.type in ("assignment", "augmented_assignment", "type_alias_statement"):
         targets.append(text_of(node.child_by_field_name("left")))
         node = node.child_by_field_name("right")
@@ -124,7 +129,7 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
     changed = defaultdict[Path, set[str]](set)
     for path, (before, after) in edits.items():
         if names := _changed_names(before, after):
-            for place in filter(None, (path, before and before.path)):
+            for place in filter(None, (path, before.path if before else None)):
                 changed[place] |= names
     if not changed:
         return set()
@@ -144,17 +149,14 @@ def _changed_names(before: Snapshot | None, after: Snapshot | None) -> set[str]:
         return set()
     if before.syntax.has_error() or after.syntax.has_error():
         return {_ANY}
-    old, new = (list(_declarations(nodes.root_of(version))) for version in (before, after))
+    old, new = _of_module(before), _of_module(after)
     had, has = _texts_by_name(old), _texts_by_name(new)
     return _passed_on(new, {name for name in {*had, *has} if had.get(name) != has.get(name)})
 
 
-def _texts_by_name(found: Iterable[_Declaration]) -> dict[str, list[str]]:
-    texts = defaultdict(list)
-    for declaration in found:
-        for name in declaration.names or (_ANY,):
-            texts[name].append(declaration.text)
-    return texts
+def _texts_by_name(found: Iterable[_Declaration]) -> dict[str, list[tuple[str, str]]]:
+    bindings = ((name, one.text) for one in found for name in one.names or (_ANY,))
+    return grouped(bindings, lambda binding: binding[0])
 
 
 def _passed_on(own: Sequence[_Declaration], names: set[str], words: Iterable[str] = ()) -> set[str]:
@@ -177,7 +179,7 @@ class _Project:
     def __init__(self, head: Revision, paths: Sequence[Path]) -> None:
         self._texts = {path: head.read(path) or b"" for path in paths}
         self._importers = cache(self._find_importers)
-        self._declarations = cache(lambda p: (s := head.find(p)) and list(_declarations(nodes.root_of(s))))
+        self._declarations = cache(lambda path: _of_module(file) if (file := head.find(path)) else None)
         self._spelling: dict[str, list[Path]] = defaultdict(list)
         """Holds the files that spell each module's name."""
         modules = {name for path in paths for name in (path.stem, *path.parts[:-1])}
@@ -186,7 +188,7 @@ class _Project:
                 self._spelling[name].append(path)
 
     def spread(self, due: dict[Path, set[str]]) -> set[Path] | None:
-        """Returns the files that use some modules' names, or what depends on those. None says that they are too many."""
+        """Returns the files that use some modules' names, or what depends on those, or None for too many."""
         found, known = set[Path](), defaultdict[Path, set[str]](set)
         while due:
             uses = []

@@ -27,19 +27,6 @@ _MOST_RELATIVES = 200
 
 
 @dataclass(frozen=True)
-class DeclaredName:
-    """Says where a name is declared. Many questions need only the file, and a stub takes long to parse."""
-
-    file: SourceFile
-    span: Span
-    """It is empty for a whole module."""
-
-    @property
-    def node(self) -> PyNode:
-        return self.file.at(self.span) if self.span.end else self.file.root
-
-
-@dataclass(frozen=True)
 class Lineage:
     classes: tuple[PyNode, ...]
     """Holds a class, then its ancestors."""
@@ -126,7 +113,7 @@ class Semantics:
         self._libraries: dict[Path, PackageText] = {}
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
         self._files: dict[str, SourceFile] = {}
-        self._declared: dict[PyNode, list[DeclaredName]] = {}
+        self._declared: dict[PyNode, list[PyNode]] = {}
         self._lineages: dict[PyNode, Lineage] = {}
 
     def drop_trees(self) -> None:
@@ -153,7 +140,7 @@ class Semantics:
             self._files[uri] = SourceFile(data, uri)
         return self._files[uri]
 
-    async def declarations(self, node: PyNode) -> list[DeclaredName]:
+    async def declarations(self, node: PyNode) -> list[PyNode]:
         """Finds the declarations of a name, or of the last name of a dotted one."""
         name = _last_name(node)
         if name.type == "identifier" and name not in self._declared:
@@ -166,12 +153,12 @@ class Semantics:
     async def type_of(self, value: PyNode) -> str:
         return _hover_text(await self._ask_about_value("hover", value)) or "Unknown"
 
-    async def type_definitions(self, value: PyNode) -> list[DeclaredName]:
+    async def type_definitions(self, value: PyNode) -> list[PyNode]:
         return self._places(await self._ask_about_value("typeDefinition", value))
 
     async def lineages_of(self, value: PyNode) -> list[Lineage]:
         """Returns a lineage for each class that a value may have."""
-        found = [name.node.parent for name in await self.type_definitions(value)]
+        found = [name.parent for name in await self.type_definitions(value)]
         if not found and "Self@" in await self.type_of(value):
             found = [value.around(CLASS)]
         return [await self.lineage(definition) for definition in found if definition.type == CLASS]
@@ -223,8 +210,8 @@ class Semantics:
         for part in value.sources():
             if part.type == "attribute" and await self._is_field(part):
                 return True
-        # It may have been copied from a field in another function.
-        return bool(_FIELD_CLASS.search(types))
+        # It may have been copied from a field in another function. The project's own classes only sound like one.
+        return any(not self.project.search(name, rf"class {name}\b") for name in _FIELD_CLASS.findall(types))
 
     async def has_a_maker(self, member: PyNode) -> bool:
         """Returns True in the body of a class whose metaclass no stub describes."""
@@ -240,9 +227,9 @@ class Semantics:
 
     async def _is_field(self, attribute: PyNode) -> bool:
         for name in await self.declarations(attribute):
-            if name.file.is_stub or (assignment := name.node.parent).type != "assignment":
+            if name.file.is_stub or (assignment := name.parent).type != "assignment":
                 continue
-            if await self.has_a_maker(name.node):
+            if await self.has_a_maker(name):
                 if assignment["right"].type == "call" and not assignment["type"]:
                     return True
                 # On the class itself, a declared field may be a column.
@@ -258,7 +245,7 @@ class Semantics:
                 continue
             named = base["value"] or base
             found = await self.declarations(named)
-            name = found[0].node if found else named
+            name = found[0] if found else named
             if name.parent.type == CLASS and not is_metaclass:
                 inherited = await self.lineage(name.parent)
                 classes += inherited.classes
@@ -274,7 +261,7 @@ class Semantics:
             return True
         for decorator in definition.parent.children[:-1] if definition.is_decorated else ():
             for name in await self.declarations(decorator.child(0)["function"] or decorator.child(0)):
-                if not name.file.is_stub and re.search(r"setattr\(|\bcls\.\w+ = ", name.node.parent.text):
+                if not name.file.is_stub and re.search(r"setattr\(|\bcls\.\w+ = ", name.parent.text):
                     return True
         return bool(_SETS_ANY_NAME.search(definition.text))
 
@@ -294,14 +281,15 @@ class Semantics:
         position = {"line": line, "character": column + shift}
         return await self._server.ask(method, node.file.uri, position=position)
 
-    def _places(self, locations: Any) -> list[DeclaredName]:
+    def _places(self, locations: Any) -> list[PyNode]:
         found = []
         for location in locations or ():
             uri = location["uri"]
             # ty escapes more of a path than Python does.
             file = self.file(path_of(uri).as_uri() if uri.startswith("file:") else uri)
             span = self._server.span_in(self._lines_of(file.data), location["range"])
-            found.append(DeclaredName(file, span))
+            # A whole module has an empty range.
+            found.append(file.at(span) if span.end else file.root)
         return found
 
 

@@ -18,6 +18,7 @@ import platformdirs
 
 from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, Diagnostic, Diagnostics, Pass, Setup
 from reflect_lsp.languages.python import environment
+from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.syntax.nodes import SOURCES
 from reflect_lsp.languages.python.tools import handlers
 from reflect_lsp.languages.python.tools.handlers.values import returned_coroutines
@@ -41,10 +42,6 @@ _STUBS = {"django": "django-stubs", "rest_framework": "djangorestframework-stubs
 _COMPILED = (".pyx", ".c", ".cpp", ".rs", ".so", ".pyd", ".proto", ".in")
 _DECLARATIONS = ("pyproject.toml", "setup.cfg", "setup.py", "Pipfile")
 _IMPORT = re.compile(rb"\n[ \t]*(?:from[ \t]+(\w+)[\w.]*[ \t]+import|import[ \t]+([\w., \t]+))")
-
-
-def ty_program() -> str:
-    return environment.bundled_program("ty")
 
 
 def ty_inputs(root: Path) -> Iterator[Path]:
@@ -94,7 +91,7 @@ class Ty(LanguageServer):
             "environment": {key: value for key, value in chosen.items() if value},
         }
         settings = {"untrustedWorkspace": True, "configuration": configuration}
-        super().__init__(setup.root, checkout, [ty_program(), "server"], settings)
+        super().__init__(setup.root, checkout, [bundled_program("ty"), "server"], settings)
         self._cwd, self._project_root, self._first = self.root, setup.root, options.first_folders
         self._sema = Semantics(self, {})
         self._pulled: dict[Snapshot, list[Diagnostic] | ResponseError] = {}
@@ -163,9 +160,8 @@ def _with_operands(found: Diagnostic) -> Diagnostic:
 
 def _is_heard(snapshot: Snapshot, found: Diagnostic) -> bool:
     """ty itself passes over a `type: ignore` that names mypy's codes. A missing package gets its note regardless."""
-    return found.code in _IMPORT_CODES or not TYPE_IGNORE.search(
-        suppression_after(snapshot, found.span.start)
-    )
+    is_ignored = TYPE_IGNORE.search(suppression_after(snapshot, found.span.start))
+    return found.code in _IMPORT_CODES or not is_ignored
 
 
 def _credible(found: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:

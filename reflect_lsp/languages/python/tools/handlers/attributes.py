@@ -6,7 +6,7 @@ from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.tools.handlers.patterns import makes_names, resembles
 from reflect_lsp.languages.python.tools.handlers.values import CALLABLE, PLAIN, VAGUE, kinds_of
 from reflect_lsp.languages.python.tools.nodes import PyNode
-from reflect_lsp.languages.python.tools.semantics import DeclaredName, Lineage, PackageText, Semantics
+from reflect_lsp.languages.python.tools.semantics import Lineage, PackageText, Semantics
 
 _TYPE_TEST = re.compile(
     r"\b(?:isinstance|issubclass|hasattr|getattr|callable|type|_?is_\w+)\(|__class__|AttributeError"
@@ -21,9 +21,8 @@ async def missing_attribute(sema: Semantics, access: PyNode, found: Diagnostic) 
     types = written[1] if written else ""
     is_vague = VAGUE in kinds_of(types) and not types.startswith("type[")
     certainty = "false" if is_vague else await _on_a_value(sema, access, types, found.message)
-    return (
-        "false" if certainty == "false" or await sema.involves_a_field(access["object"], types) else certainty
-    )
+    is_false = certainty == "false" or await sema.involves_a_field(access["object"], types)
+    return "false" if is_false else certainty
 
 
 async def failed_import(sema: Semantics, name: PyNode, found: Diagnostic) -> Certainty:
@@ -46,7 +45,7 @@ async def is_narrowed(sema: Semantics, access: PyNode) -> bool:
     for call in (node for guard in guards for node in (guard["condition"] or guard).walk()):
         if any(argument.text == access["object"].text for argument in call["arguments"].children):
             declared = await sema.declarations(call["function"])
-            if any(_tests_a_type(name.node.parent) for name in declared if not name.file.is_stub):
+            if any(_tests_a_type(name.parent) for name in declared if not name.file.is_stub):
                 return True
     return False
 
@@ -76,13 +75,13 @@ async def _on_a_value(sema: Semantics, access: PyNode, types: str, message: str)
         return "sure"
     if CALLABLE in kinds or message.startswith("Function "):
         # A decorator may add to a function, whatever its hints say.
-        is_decorated = any(declared.node.parent.is_decorated for declared in await sema.declarations(owner))
+        is_decorated = any(declared.parent.is_decorated for declared in await sema.declarations(owner))
         return "false" if is_decorated or _set_on(sema.project, name) else "sure"
     each = {await _on_a_class(sema, lineage, owner, name) for lineage in await sema.lineages_of(owner)}
     return "false" if "false" in each else "sure" if each == {"sure"} else "unsure"
 
 
-def _in_a_module(sema: Semantics, use: PyNode, name: str, modules: list[DeclaredName]) -> Certainty:
+def _in_a_module(sema: Semantics, use: PyNode, name: str, modules: list[PyNode]) -> Certainty:
     if any(_DEPENDS_ON_THE_SYSTEM.search(test.text) for test in use.conditions()):
         return "false"
     files = [module.file for module in modules]
@@ -130,9 +129,8 @@ def _could_be_made(sema: Semantics, lineage: Lineage, name: str) -> bool:
     if (parts - {name}) & lineage.members and not resembles(name, lineage.members):
         return True
     # A related class lends its name, and a query may add a column by keyword.
-    if any(
-        package.search(name, rf"""["']{name}["']|[(,\s]{name}=[^=]""") for package in sema.packages(lineage)
-    ):
+    as_text_or_keyword = rf"""["']{name}["']|[(,\s]{name}=[^=]"""
+    if any(package.search(name, as_text_or_keyword) for package in sema.packages(lineage)):
         return True
     classes = (found[1].decode().lower() for found in sema.project.search("class ", r"class (\w+)"))
     return not {part.replace("_", "") for part in parts}.isdisjoint(classes)

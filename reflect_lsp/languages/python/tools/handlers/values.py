@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from reflect_lsp.languages import Certainty, Diagnostic
 from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
-from reflect_lsp.languages.python.tools.semantics import DeclaredName, Lineage, Semantics
+from reflect_lsp.languages.python.tools.semantics import Lineage, Semantics
 from reflect_lsp.text import Span
 
 SCALARS = frozenset({"number", "str", "bytes"})
@@ -248,7 +248,7 @@ async def uncalled(sema: Semantics, name: PyNode, found: Diagnostic) -> Certaint
     if not re.search("(?i)function|method|callable", found.message):
         return "sure"
     declared = await sema.declarations(name)
-    return "sure" if declared and all(one.node.parent["parameters"] for one in declared) else "false"
+    return "sure" if declared and all(one.parent["parameters"] for one in declared) else "false"
 
 
 async def wrong_arguments(sema: Semantics, node: PyNode, found: Diagnostic) -> Certainty:
@@ -256,13 +256,16 @@ async def wrong_arguments(sema: Semantics, node: PyNode, found: Diagnostic) -> C
     callee, holder = call["function"], call["function"]["object"]
     if not callee:
         return "sure"
+    # ty takes the length of what is unpacked from its first value, such as a default of `()`.
+    if found.code == "missing-argument" and any(part.type in _SPLATS for part in _arguments(call)):
+        return "false"
     for part in filter(None, (holder, callee)):
         types = await sema.type_of(part)
         # ty objects when any one of the things that it may be does not fit.
         if len(kinds_of(types) - {"None"}) > 1 and not kinds_of(types) <= PLAIN:
             return "false"
     declared = await sema.declarations(callee)
-    if types.startswith("(") and not any(name.node.parent["name"] == name.node for name in declared):
+    if types.startswith("(") and not any(name.parent["name"] == name for name in declared):
         # All that ty has is a `Callable` hint.
         return "unsure"
     files, defaults = {name.file for name in declared}, f"{callee.text}.__new__.__defaults__".encode()
@@ -313,14 +316,14 @@ async def wrong_argument_type(sema: Semantics, argument: PyNode, found: Diagnost
     if certainty != "false" and found.message.startswith("Argument is incorrect"):
         # A model's constructor converts what it is given.
         for callee in callees:
-            if (owner := callee.node.around(CLASS)) and (await sema.lineage(owner)).makers:
+            if (owner := callee.around(CLASS)) and (await sema.lineage(owner)).makers:
                 return "unsure" if "None" in kinds_of(given) else "false"
     return certainty
 
 
-def _holds_anything(method: DeclaredName) -> bool:
+def _holds_anything(method: PyNode) -> bool:
     """A list or a queue takes any item, whatever ty has inferred from its first ones."""
-    bases = method.node.around(CLASS)["superclasses"].text if method.file.is_standard else ""
+    bases = method.around(CLASS)["superclasses"].text if method.file.is_standard else ""
     return bool(re.search(r"\b_[KV]?T(_co)?\b", bases))
 
 
