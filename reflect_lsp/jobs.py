@@ -51,6 +51,8 @@ class Job:
     """Critical faults are reported even where the tools' settings silence them."""
     only_new: bool = False
     """Only what the change brought in is of concern, so a failure from before it is a note."""
+    follows_model: bool = False
+    """The code holds a model's fix, and that model is told the findings."""
     deleted: tuple[Path, ...] = ()
     """The change deletes these files, and this job answers for them."""
     wanted: Callable[[Finding], bool] = lambda finding: True
@@ -94,5 +96,7 @@ class Task:
     """A model is asked even where it is known to have failed on this very code."""
     lessons: list[str] = field(default_factory=list)
     """They say why earlier candidates failed. The fixer adds one before it asks for the next."""
+    follows_model: bool = False
+    """The code holds an earlier fix of the model's."""
     others: Sequence[Finding] = ()
     """The same edits fix these further findings within the bounds."""

@@ -7,10 +7,11 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import TypeVar
 
 from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
-from reflect_lsp.execution.results import CRITIC, Place, SuiteResult, TestReport, clipped, some_of
+from reflect_lsp.execution.results import CRITIC, Place, RunRequest, SuiteResult, TestReport, clipped, some_of
 from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
@@ -23,6 +24,8 @@ _LONGEST_HEADLINE = 120
 _KINDS = {FAILING_TEST: "test", FAILING_DOCTEST: "doctest", IMPORT_CRASH: "import"}
 _ILLUSTRATES = "the project's own tests leave this docstring out, so it may only illustrate"
 _FETCH = "run `git lfs fetch --all`"
+_WITHHELD = "its message is withheld, since it may quote private data"
+_Report = TypeVar("_Report", bound=TestReport)
 
 
 class RunCritic:
@@ -57,6 +60,8 @@ class RunCritic:
         job.on_early(())
         for suspects, explained in causes:
             rivals = [product_of(head, others[0]) for _, others in causes if others is not explained]
+            if job.follows_model:
+                explained[0] = await retold(head, explained[0])
             yield self._report(suspects, explained, [rival for rival in rivals if rival])
         if labels := [report.label for report in self._flaky]:
             yield Report(notes=(f"Flaky, since it did not fail alike when run again: {some_of(labels)}",))
@@ -230,6 +235,15 @@ def describe(head: Testbed, failure: TestReport) -> str:
         return failure.sentence(failure.label) + (f" (at {name}:{line})" if name else "")
     where = f", in {failure.label}" + (f" (line {line})" if name == failure.suite else "")
     return failure.account + (where if failure.name else "")
+
+
+async def retold(version: Testbed, failure: _Report) -> _Report:
+    """A model's fix can put what it reads into a message, so the one for the model is from a run as its own."""
+    results = await version.run(RunRequest((failure.suite,), author="prover"))
+    again = results[failure.suite].of(failure.name)
+    if again and (again.status, again.error) == (failure.status, failure.error):
+        return replace(failure, message=again.message, account=again.account, frames=again.frames)
+    return replace(failure, status="failed", message=_WITHHELD, account="", error="")
 
 
 def _headline(failure: TestReport) -> str:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.execution.blame import on_the_stack
-from reflect_lsp.execution.critic import RunCritic, describe
+from reflect_lsp.execution.critic import RunCritic, describe, retold
 from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome, guide_to_tests, objection_to
 from reflect_lsp.execution.proving import ProofCode, ProofJudge, script_output, unproved, witness_of
 from reflect_lsp.execution.reruns import rerun
-from reflect_lsp.execution.results import CRITIC, NotCachedError, RunError, RunRequest, TestId, TestReport
+from reflect_lsp.execution.results import CRITIC, NotCachedError, RunError, TestId, TestReport
 from reflect_lsp.execution.testbed import Adapter, RunScope, Testbed, is_prose_or_metadata
 from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report, listed
 from reflect_lsp.jobs import Job, Target, Task
@@ -221,7 +221,8 @@ class Runner:
         """Checks `witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
         if task.finding.snapshot.grammar.name in self._never_run:
             return {}
-        return await _FixChecks(self, change, task.finding, candidate.patch, candidate.source).run()
+        is_models = candidate.source == "model" or task.follows_model
+        return await _FixChecks(self, change, task.finding, candidate.patch, is_models).run()
 
     async def validate_test(self, change: Change, finding: Finding, file: Snapshot, test: str) -> str | None:
         """Says what is wrong with a test that was made of a witness. It must throw the same from the same line."""
@@ -279,7 +280,8 @@ class _FixChecks:
     change: Change
     finding: Finding
     patch: Patch
-    source: str
+    is_models: bool
+    """A model wrote the patch, or one that it builds on."""
 
     async def run(self) -> dict[str, Check]:
         """Stops at the first check that fails."""
@@ -340,14 +342,7 @@ class _FixChecks:
         return verdict
 
     async def _told(self, new: Testbed, failure: TestReport) -> str:
-        """A model's fix can put what it reads into a message, so the one for the model is from a run as its own."""
-        if self.source != "model":
-            return describe(new, failure)
-        results = await new.run(RunRequest((failure.suite,), author="prover"))
-        again = results[failure.suite].of(failure.name)
-        if again and (again.status, again.error) == (failure.status, failure.error):
-            return describe(new, again)
-        return f"{failure.label} fails, and its message is withheld, since it may quote private data"
+        return describe(new, await retold(new, failure) if self.is_models else failure)
 
     async def _behaviour(self, heads: list[Testbed]) -> Check:
         native = self.runner.native(self.finding.snapshot)

@@ -65,6 +65,10 @@ class ScoredVersion:
         return list(latest.values())
 
     @property
+    def follows_model(self) -> bool:
+        return any(fix.source == "model" for _, fix in self.fixes)
+
+    @property
     def contents(self) -> Contents:
         return contents_of([self.snapshot, *self.others])
 
@@ -295,7 +299,9 @@ class Refine:
         lessons = self._lessons[finding.symbol, finding.rule]
         if avoid:
             lessons.append("Another version is wanted beside the earlier ones. Take a different approach.")
-        task = Task(finding, bounds, self._budget, self._goal, lessons=lessons)
+        task = Task(
+            finding, bounds, self._budget, self._goal, lessons=lessons, follows_model=version.follows_model
+        )
         spent_before = self._budget.usage
         try:
             attempt = await Fixer(self._context.with_buffers(version.others)).fix(task, avoid)
@@ -309,7 +315,7 @@ class Refine:
     async def _assess(self, version: ScoredVersion) -> ScoredVersion:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
         target = Target(version.snapshot, version.selection)
-        job = Job((target,), self._budget, self._goal, must_meet_goal=bool(self._goal))
+        job = Job((target,), self._budget, self._goal, bool(self._goal), follows_model=version.follows_model)
         report = await Review(self._context.with_buffers(version.others), job).run()
         self._critiqued += report.usage
         self._failures += report.failures

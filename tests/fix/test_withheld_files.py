@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from tests.support.model import claim, revision
 
 SECRET = "the merger closes on friday"
@@ -10,12 +12,16 @@ FLAGGED, PLAIN = "sum(price for price in prices)", "sum(prices)"
 PEEKS = 'open("notes.txt").read()'
 
 
-def lessons_after(project, model, *edits, flags=()):
-    project.write("prices.py", PRICES)
+def commit(project, prices=PRICES):
+    project.write("prices.py", prices)
     project.write("pytest.ini", "[pytest]\naddopts = --disable-plugin-autoload\n")
     project.write(".gitignore", "notes.txt\n")
     project.write("notes.txt", SECRET)
     project.commit()
+
+
+def lessons_after(project, model, *edits, flags=()):
+    commit(project)
     said = claim("total", FLAGGED, rule="style", category="style")
     model.on("critique", lambda request: {"findings": [] if PLAIN in request.user else [said]})
     model.on("revision", *(revision((FLAGGED, edit)) for edit in edits))
@@ -33,7 +39,7 @@ def test_a_test_that_needs_a_granted_server_judges_a_fix_and_gives_no_file_away(
         )
         flags = ("--run-ports", str(address[1]))
         finding, lessons = lessons_after(project, model, f"int({PEEKS})", PLAIN, flags=flags)
-    assert "test_prices.py::test_total fails, and its message is withheld" in lessons
+    assert "test_prices.py::test_total fails: its message is withheld" in lessons
     assert finding["fix"]["checks"]["tests"] == "passed"
 
 
@@ -57,3 +63,37 @@ def test_the_behaviour_of_a_withheld_file_is_still_checked(project, model):
     )
     [finding] = project.review("pages.py", "--suggest", "--run").json["findings"]
     assert (finding["fix"]["checks"]["behaviour"], model.requests) == ("passed", [])
+
+
+def test_an_argument_that_a_test_reads_from_a_withheld_file_seeds_no_input(project, model):
+    test = "def test_total():\n    assert total([int(open('pin.txt').read()), 1]) > 0\n"
+    project.write("test_prices.py", f"from prices import total\n\n{test}")
+    project.write("pin.txt", "987654")
+    project.write("pyproject.toml", '[tool.reflect]\nexclude = ["pin.txt"]\n')
+    finding, _ = lessons_after(
+        project, model, "sum(price % 10**5 if price > 0 else price for price in prices)", PLAIN
+    )
+    assert finding["fix"]["checks"]["behaviour"] == "passed"
+    assert not any("98765" in request.user for request in model.requests)
+
+
+def test_with_no_model_behaviour_is_checked_in_a_module_that_reads_a_withheld_file(project):
+    commit(project, f"NOTES = {PEEKS}\n\n\ndef floor(price: float):\n    return math.floor(price)\n")
+    [finding] = project.review("prices.py", "--suggest", "--run").json["findings"]
+    assert finding["fix"]["checks"]["behaviour"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("edit", "told"), [(PEEKS, "its message is withheld"), ("'other words'", "returned 'a other words'")]
+)
+def test_a_fix_that_refine_has_accepted_gives_no_file_away_in_the_next_round(project, model, edit, told):
+    test = "def test_label():\n    assert label() == 'a long way off'\n"
+    project.write("test_prices.py", f"from prices import label\n\n{test}")
+    commit(project, "def label():\n    start = 'a '\n    end = 'soon'\n    return start + end\n")
+    said = claim("label", "'soon'")
+    model.on("critique", lambda request: {"findings": [] if edit in request.user else [said]})
+    fix, refusal = revision(("'soon'", edit)), revision(declined="no idea")
+    model.on("revision", lambda request: refusal if "Rule: failing-test" in request.user else fix)
+    project.refine("prices.py", "--run", "--max-rounds", "2")
+    assert told in model.asked("revision")[-1].user
+    assert not any(SECRET in request.user for request in model.requests)

@@ -85,12 +85,7 @@ class PythonTestbed(RunContext):
 
     async def behaviour(self, finding: Finding, new: Testbed) -> Check:
         assert isinstance(new, PythonTestbed)
-        name = self.name_of(finding.path)
-        # No model is asked to fix a withheld file, and its calls could not even import it.
-        is_withheld = finding.path and await self.revision.withheld([finding.path])
-        before, after = (ModuleRunner(each, name, tells_a_model=not is_withheld) for each in (self, new))
-        async with before, after:
-            return await compared(before, after, finding)
+        return await compared(self, new, finding)
 
     async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
         async with self.module(claims[0].path) as runner:

@@ -14,6 +14,7 @@ from typing import Any
 
 from reflect_lsp.execution.results import clipped
 from reflect_lsp.findings import Check, Finding
+from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
@@ -52,10 +53,22 @@ class _Choice(str):
         return str(self)
 
 
-async def compared(old: ModuleRunner, new: ModuleRunner, finding: Finding) -> Check:
+async def compared(before: RunContext, after: RunContext, finding: Finding) -> Check:
     """Compares a fixed function with the flagged one. Raises RunError."""
+    path = before.name_of(finding.path)
+    results = await ModuleRunner(before, path).results()
+    if before.settings.model and not await before.revision.withheld([finding.path] if finding.path else []):
+        # A model may be told a call and its result, so the calls and the tests that seed them run as its own.
+        before, after = before.for_author("prover"), after.for_author("prover")
+    async with ModuleRunner(before, path) as old, ModuleRunner(after, path) as new:
+        return await _verdict(old, new, finding, results)
+
+
+async def _verdict(
+    old: ModuleRunner, new: ModuleRunner, finding: Finding, results: list[ExampleResult]
+) -> Check:
     unit = finding.snapshot.unit_at(finding.span.start)
-    reaching = [result for result in await old.results() if (old.path, unit.symbol) in result.executed]
+    reaching = [result for result in results if (old.path, unit.symbol) in result.executed]
     samples = await samples_of(old, quickest(reaching))
     calls = generated_calls(old.path, old.snapshot, unit, samples[unit.symbol])
     if not calls or (await old.load(calls))[0].status != "passed":

@@ -20,8 +20,7 @@ from reflect_lsp.text import Edit, Snapshot, apply_edits
 class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
     """Keeps its workers warm until it is closed. Its methods raise RunError."""
 
-    def __init__(self, context: RunContext, path: str, tells_a_model: bool = False) -> None:
-        """With `tells_a_model`, what a call returns may be sent to one, so no call sees what is withheld."""
+    def __init__(self, context: RunContext, path: str) -> None:
         if (snapshot := context.sources.snapshot(path)) is None:
             raise RunError(f"{path} cannot be read")
         self.context: RunContext = context
@@ -30,7 +29,6 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         self.imports: dict[Suite | Author, Outcome] = {}
         """It says how importing the module ended in each worker."""
         self._workers: dict[Suite | Author, Worker] = {}
-        self._tells_a_model = tells_a_model
 
     async def __aexit__(self, *_: object) -> None:
         for worker in self._workers.values():
@@ -112,7 +110,7 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         launch = self.context.launch
         if example.kind == "test":
             return launch.suites.of(example.source)
-        is_harmless = example.kind == "call" and launch.grants == Grants() and not self._tells_a_model
+        is_harmless = example.kind == "call" and launch.grants == Grants()
         return "project" if example.kind == "doctest" or is_harmless else "reader"
 
 
