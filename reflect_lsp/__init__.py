@@ -7,8 +7,7 @@ from reflect_lsp.version import VERSION
 
 if TYPE_CHECKING:
     from reflect_lsp.api import Finding, Fix, refine, refine_async, report_json, review, review_async
-    from reflect_lsp.app.request import UsageError
-    from reflect_lsp.findings import Evidence, Failure, Report, Usage
+    from reflect_lsp.findings import Evidence, Failure, Report, Usage, UsageError
     from reflect_lsp.fix.refine import Refinement
     from reflect_lsp.report.contract import refinement_json
 

@@ -11,12 +11,12 @@ from typing import Any, ParamSpec, TypeVar
 from reflect_lsp import findings as inner
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.request import Request, Shard, UsageError, selected
+from reflect_lsp.app.request import Request, Shard, selected
 from reflect_lsp.findings import Evidence as Evidence
 from reflect_lsp.findings import Failure as Failure
-from reflect_lsp.findings import Report
+from reflect_lsp.findings import Report, UsageError
 from reflect_lsp.findings import Usage as Usage
-from reflect_lsp.fix.refine import GoalError, Refine, Refinement, ScoredVersion
+from reflect_lsp.fix.refine import Refine, Refinement, ScoredVersion
 from reflect_lsp.processes import unless
 from reflect_lsp.report import contract
 from reflect_lsp.report.contract import refinement_json as refinement_json
@@ -103,7 +103,7 @@ async def review_async(
     that git cannot find.
 
     The arguments from `diff` on are the command's flags of those names. `shard` is the part and the
-    total, counted from 1. With `dry_run` the report is a `DryRun`, which has an `estimate` and no findings.
+    total, counted from 1. With `dry_run` the report has an `estimate` and no findings.
     """
     paths, settings = [paths] if isinstance(paths, str | Path) else paths, settings or {}
     shard = Shard(*shard) if shard else None
@@ -135,10 +135,10 @@ async def refine_async(
             snapshot = context.head.snapshot(file) if text is None else context.head.given(file, text)
         except UnreadableError as error:
             raise UsageError(f"{path} {error}") from None
+        run = Refine(context, snapshot, selected(snapshot, lines), goal, is_written_unseen=write)
         try:
-            run = Refine(context, snapshot, selected(snapshot, lines), goal, is_written_unseen=write)
             result = await unless(interrupt, run.run()) or run.result("cancelled")
-        except GoalError as error:
+        except UsageError as error:
             problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
             raise UsageError(f"{error}{problems}") from None
         failures, notes = (*earlier.failures, *result.failures), (*earlier.notes, *result.notes)

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import astuple, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from reflect_lsp.text import Edit, FileUnit, Patch, Position, Snapshot, Span
 
@@ -16,6 +16,7 @@ Category = Literal[
 Method = Literal["analysis", "run", "opinion"]
 """A critic reads the code, runs it, or asks a model."""
 Since = Literal["change", "before"]
+_Counts = TypeVar("_Counts", "Ran", "Estimate")
 CheckStatus = Literal["passed", "failed", "not-run"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -31,6 +32,7 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 CHECKS = ("scope", "syntax", "lint", "types", "resolved", "witness", "tests", "behaviour")
 SYNTAX_ERROR = "syntax-error"
 UNMET_GOAL = "goal"
+FAILING_TEST, FAILING_DOCTEST, IMPORT_CRASH = RUN_RULES = ("failing-test", "failing-doctest", "import-crash")
 UNANCHORED = "unanchored"
 """A claim is hidden for this reason when its quote is not in the code."""
 
@@ -225,6 +227,10 @@ class Failure:
     """These units were left, when it was not the whole file."""
 
 
+class UsageError(ValueError):
+    """The caller asked for something that cannot be done. The message says why."""
+
+
 @dataclass(frozen=True)
 class Skipped:
     """Names a file that was named or changed, and is not reviewed."""
@@ -270,6 +276,21 @@ class Ran:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """It covers the critique alone: look-ups, second opinions and fixes depend on what it finds."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    """The count is on the high side, as the budget's is."""
+    most_completion_tokens: int = 0
+    units: int = 0
+    units_cached: int = 0
+    prompt_cost: float = 0.0
+    most_cost: float = 0.0
+    """This has every reply at its limit. Costs are 0 without prices."""
+
+
+@dataclass(frozen=True)
 class Report:
     """Holds what one critic, or a whole review, has to say."""
 
@@ -296,6 +317,8 @@ class Report:
     """The model has not seen these units, and was not asked about them."""
     summary: str | None = field(default=None, kw_only=True)
     """It says what the change does, in the model's words."""
+    estimate: Estimate | None = field(default=None, kw_only=True)
+    """Only a dry run has one."""
 
     @property
     def status(self) -> Literal["complete", "incomplete"]:
@@ -319,7 +342,6 @@ class Report:
         critics: dict[Path, set[str]] = {}
         for file in (file for report in reports for file in report.reviewed):
             critics.setdefault(file.path, set()).update(file.by)
-        runs = [report.ran for report in reports if report.ran]
         return Report(
             tuple(finding for report in reports for finding in report.findings),
             tuple(replace(failure, symbols=tuple(symbols)) for failure, symbols in left.items()),
@@ -330,13 +352,19 @@ class Report:
             tuple(finding for report in reports for finding in report.fixed),
             sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
-            ran=Ran(sum(run.tests for run in runs), sum(run.cached for run in runs)) if runs else None,
+            ran=_total([report.ran for report in reports if report.ran]),
+            estimate=_total([report.estimate for report in reports if report.estimate]),
             untested=tuple(unit for report in reports for unit in report.untested),
             is_run_due=any(report.is_run_due for report in reports),
             reviewed=tuple(Reviewed(path, tuple(sorted(by))) for path, by in critics.items()),
             waiting=tuple(unit for report in reports for unit in report.waiting),
             summary=" ".join(dict.fromkeys(report.summary for report in reports if report.summary)) or None,
         )
+
+
+def _total(counts: Sequence[_Counts]) -> _Counts | None:
+    """Adds some counts up, field by field."""
+    return type(counts[0])(*map(sum, zip(*map(astuple, counts), strict=True))) if counts else None
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

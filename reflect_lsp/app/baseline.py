@@ -8,8 +8,7 @@ from pathlib import Path
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import DismissalIndex, dismissal_of, statement_key
-from reflect_lsp.execution import rules as run_rules
-from reflect_lsp.findings import SYNTAX_ERROR, Report
+from reflect_lsp.findings import RUN_RULES, SYNTAX_ERROR, Report
 from reflect_lsp.languages import grouped
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import replace_file
@@ -57,7 +56,7 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     def was_checked(entry: Dismissal) -> bool:
         """Returns False for a model's entry too: a model may not repeat itself, so that lasts with the statement."""
         rule = project.rulebook.get(entry.rule)
-        has_run = project.settings.run and entry.rule in run_rules.RULES
+        has_run = project.settings.run and entry.rule in RUN_RULES
         is_on = project.rulebook.setting(entry.rule) != "off" and None not in unsure
         return is_on and not entry.statement and (has_run or bool(rule and not rule.principle))
 

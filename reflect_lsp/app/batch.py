@@ -10,7 +10,7 @@ from reflect_lsp.app.project import Project, Projects, untrusted
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.driver import Review, start_model
-from reflect_lsp.findings import Failure, Ran, Report
+from reflect_lsp.findings import Estimate, Failure, Ran, Report
 from reflect_lsp.jobs import Job, Listeners, Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget
@@ -19,7 +19,7 @@ from reflect_lsp.store.writing import finish_killed_writes
 
 if TYPE_CHECKING:
     from reflect_lsp.app.new_findings import NewFindings
-    from reflect_lsp.critique.model.critic import Estimate, ModelReview
+    from reflect_lsp.critique.model.critic import ModelReview
     from reflect_lsp.model.conversation import Prompt
 
 
@@ -39,8 +39,7 @@ class Batch:
         self.reviewed: list[Target] = []
         self._selection = Selection(self.projects)
         self._new: NewFindings | None = None
-        self._reports: list[Report] = []
-        self._estimates: list[Estimate] = []
+        self._reports = [Report(estimate=Estimate())] if request.dry_run else []
         self._unfinished: Callable[[], Report] = Report
         self._budget: Budget | None = after._budget if after else None
         self._started: dict[Project, ModelReview] = {}
@@ -53,11 +52,7 @@ class Batch:
         fixed = {(finding.snapshot, finding.id) for finding in report.fixed}
         left = (finding for finding in report.findings if (finding.snapshot, finding.id) not in fixed)
         report = replace(report, findings=tuple(left))
-        if not self.request.dry_run:
-            return self._selection.accounted(report)
-        from reflect_lsp.critique.model.critic import DryRun
-
-        return DryRun.of(report, self._estimates)
+        return report if self.request.dry_run else self._selection.accounted(report)
 
     async def run(self) -> Report:
         """Reviews each project in turn, and returns the whole report. Raises UsageError."""
@@ -142,9 +137,7 @@ class Batch:
         if request.dry_run:
             from reflect_lsp.critique.model.critic import estimate
 
-            report, found = await estimate(await self.projects.context(project), self._narrowed(job, project))
-            self._estimates.append(found)
-            return report
+            return await estimate(await self.projects.context(project), self._narrowed(job, project))
         report = await self._run_review(project, job)
         if not (request.keep_proof or request.suggest or request.fix):
             return report
@@ -182,4 +175,4 @@ class BriefingBatch(Batch):
         )
         free, requests = await plan(context, self._narrowed(job, project))
         self.prompts += [request.prompt() for request in requests]
-        return replace(free, findings=(), files=len(targets))
+        return Report((), free.failures, free.notes, files=len(targets))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reflect_lsp.app.project import exclusion, withholding
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import absolute

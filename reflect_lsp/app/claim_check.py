@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.app.project import Project, Projects
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.dismissals import identified, recall
 from reflect_lsp.critique.gate import Gate
@@ -17,7 +17,7 @@ from reflect_lsp.critique.model.claims import distance, placed_claim
 from reflect_lsp.critique.model.judge import KIND, Judge
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.critique.model.scope import ModelScope
-from reflect_lsp.findings import Finding, Report
+from reflect_lsp.findings import Finding, Report, UsageError
 from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped

@@ -12,10 +12,10 @@ from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.boundary import inside
 from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.project import Project, Projects
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.app.running import open_runner
 from reflect_lsp.critique.context import Context, name_in
-from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report, UsageError
 from reflect_lsp.processes import run
 from reflect_lsp.repo import Change, StoredTree
 from reflect_lsp.settings.places import find_repository

@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from reflect_lsp.app.guarding import guarded
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
-from reflect_lsp.app.request import ClientFactory, Request, UsageError
+from reflect_lsp.app.request import ClientFactory, Request
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.critique.rules import Rulebook, read_guidance
-from reflect_lsp.findings import Failure, Finding, Fix, Report
+from reflect_lsp.findings import Failure, Finding, Fix, Report, UsageError
 from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.repo import Change, History, Revision, StoredTree, Tree
-from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.work_tree import typed_matcher, without_foreign
 from reflect_lsp.settings import Settings, places
 from reflect_lsp.settings.files import Disk, Files
@@ -282,11 +281,8 @@ class Projects:
     async def open_change(self, paths: Sequence[Path]) -> Report:
         """Works out `change`, and reports what the user should know of it. Raises UsageError and ToolError."""
         request, history = self.request, self._history(_top_of(paths))
-        try:
-            head = await history.index() if request.staged else history.work_tree()
-            change = await history.change(head, request.diff, self._was_reviewed)
-        except NoBaseError as error:
-            raise UsageError(str(error)) from None
+        head = await history.index() if request.staged else history.work_tree()
+        change = await history.change(head, request.diff, self._was_reviewed)
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
         unknown = await history.repository.untracked()

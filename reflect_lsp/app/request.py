@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from reflect_lsp.findings import UsageError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store.cache import Cache
@@ -17,10 +18,6 @@ if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
 ClientFactory = Callable[[Settings, Cache], "ModelClient"]
-
-
-class UsageError(ValueError):
-    """The caller asked for something that cannot be done. The message says why."""
 
 
 class Shard(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from reflect_lsp.findings import UsageError
 from reflect_lsp.text import inert
 from reflect_lsp.version import VERSION
 
@@ -54,12 +55,10 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("error: cancelled", err=True)
             ctx.exit(INCOMPLETE)
+        except UsageError as error:
+            click.echo(f"Error: {inert(str(error))}", err=True)
+            ctx.exit(USAGE)
         except Exception as error:
-            from reflect_lsp.app.request import UsageError
-
-            if isinstance(error, UsageError):
-                click.echo(f"Error: {inert(str(error))}", err=True)
-                ctx.exit(USAGE)
             if os.environ.get("REFLECT_DEBUG"):
                 traceback.print_exception(error)
             cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error

@@ -11,11 +11,11 @@ import click
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Projects
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.cli import importing
 from reflect_lsp.cli.options import FOLDER, option, setting_options
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say
-from reflect_lsp.findings import Report
+from reflect_lsp.findings import Report, UsageError
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.texts import MOST_FIXES
 from reflect_lsp.processes import ToolError

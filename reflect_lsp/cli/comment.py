@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
+from reflect_lsp.findings import UsageError
 from reflect_lsp.github.reading import (
     default_name,
     expect_committed,

@@ -11,10 +11,10 @@ import click
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say, say_failures
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
+from reflect_lsp.findings import UsageError
 from reflect_lsp.fix.examples import run_examples
 from reflect_lsp.report import clipped, shown_path
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.cli import CLEAN, INCOMPLETE
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say
+from reflect_lsp.findings import UsageError
 from reflect_lsp.settings.places import absolute
 
 _ARMS = click.Choice(["tools", "run", "model", "full"])

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(exists=True, file_okay=False)

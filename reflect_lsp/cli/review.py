@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 import sys
@@ -15,11 +14,11 @@ import click
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.languages import is_source
-from reflect_lsp.app.request import Request, Shard, UsageError
+from reflect_lsp.app.request import Request, Shard
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
-from reflect_lsp.findings import SEVERITIES, Failure, Report
+from reflect_lsp.findings import SEVERITIES, Estimate, Failure, Report, UsageError
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.repo import WorkTree
 from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render, shown_path
@@ -83,7 +82,7 @@ def review_command(printed: str, output: Sequence[str], fail_unverified: bool, *
     if unwritten := _write(outputs, summary):
         summary = replace(summary, report=replace(report, failures=(*report.failures, *unwritten)))
     say_failures(summary.report.failures)
-    echo(_estimate(printed, report) if request.dry_run else render(printed, summary))
+    echo(_dry_run(printed, report, report.estimate) if report.estimate else render(printed, summary))
     sys.exit(exit_code(summary.report.failures, summary.is_failing))
 
 
@@ -118,11 +117,7 @@ def _request(paths: Sequence[str], stdin_filename: str | None, shard: str | None
     return Request(paths or ["."], settings=Flags(options), **asked)
 
 
-def _estimate(printed: str, run: Report) -> str:
-    from reflect_lsp.critique.model.critic import DryRun
-
-    assert isinstance(run, DryRun)
-    estimate = run.estimate
+def _dry_run(printed: str, run: Report, estimate: Estimate) -> str:
     if printed == "json":
         status = "incomplete" if run.failures else "dry-run"
         return as_json(report_json(run) | {"status": status, "estimate": asdict(estimate)})
@@ -228,7 +223,7 @@ def refine_command(
     result = replace(result, name=shown_path(result.original.snapshot.path))
     say_failures(result.failures)
     if printed == "json":
-        echo(json.dumps(refinement_json(result), indent=2))
+        echo(as_json(refinement_json(result)))
     else:
         hide = Masker(*(side.text for file in result.patch.files for side in (file.before, file.after))).hide
         for line in hide(result.diff).split("\n") if result.changed else ():

@@ -10,13 +10,13 @@ import click
 from reflect_lsp.app import baseline
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.cli import INCOMPLETE, USAGE
 from reflect_lsp.cli.options import format_option, option, setting_options
 from reflect_lsp.cli.review import run_batch
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.critique.dismissals import Shown, dismiss, is_outgrown, recall, undo
-from reflect_lsp.findings import SYNTAX_ERROR
+from reflect_lsp.findings import SYNTAX_ERROR, UsageError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import Summary, counted, render, shown_path
 from reflect_lsp.report.contract import report_json

@@ -13,8 +13,7 @@ from pathlib import Path
 from string import Template
 from typing import Any, Literal
 
-from reflect_lsp.execution import rules as run_rules
-from reflect_lsp.findings import CATEGORIES, Category, Failure, Finding, Severity
+from reflect_lsp.findings import CATEGORIES, RUN_RULES, Category, Failure, Finding, Severity
 from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
@@ -33,6 +32,8 @@ MATCH = "match"
 _GUIDANCE_FILES = ("AGENTS.md", "CLAUDE.md", ".github/copilot-instructions.md")
 _LONGEST_GUIDANCE = 4000
 _REVIEW_SECTION = re.compile(r"(?ims)^(#+) [^\n]*review.*?(?=^(?!\1#)#+ |\Z)")
+_RETIRED = ("always-crashes", "edge-crash", "wrong-return-type")
+"""Nothing reports these rules, and stored settings and dismissals may still name them."""
 _matcher = cache(typed_matcher)
 
 GrammarByName = Callable[[str], Grammar]
@@ -253,7 +254,7 @@ class Rulebook:
             self._names[ids[0 if self.is_the_teams(ids[0]) else -1]].add(_spelling(code))
         self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
         """These rules are switched on."""
-        known = {*CATEGORIES, *run_rules.RULES, *run_rules.RETIRED}.union(*self._names.values())
+        known = {*CATEGORIES, *RUN_RULES, *_RETIRED}.union(*self._names.values())
         # A critic that could not be read may be where the name comes from.
         for name in sorted(set(self._settings) - known) if not self.failures else ():
             message = f"`rules` names the unknown rule `{name}`{did_you_mean(name, known)}"

@@ -10,9 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.evaluation.cases import BuggyProgram, Commit
-from reflect_lsp.findings import listed
+from reflect_lsp.findings import UsageError, listed
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import cache_folder
 from reflect_lsp.store.cache import Cache, cache_key, digest

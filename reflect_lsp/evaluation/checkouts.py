@@ -8,8 +8,8 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.evaluation.cases import Commit
+from reflect_lsp.findings import UsageError
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.repo.git import LINK, Repository

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.critique.context import name_in
 from reflect_lsp.critique.model.cache import CRITIC
 from reflect_lsp.critique.model.judge import KIND as SECOND_OPINION
@@ -19,7 +19,7 @@ from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
 from reflect_lsp.evaluation.cases import Commit, read_text
 from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of, environment_for, missing_packages
 from reflect_lsp.execution.results import RunError
-from reflect_lsp.findings import Failure, Finding, Report
+from reflect_lsp.findings import Failure, Finding, Report, UsageError
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import ModelClient

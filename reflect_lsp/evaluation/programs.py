@@ -12,13 +12,12 @@ from typing import Any, Literal
 
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
-from reflect_lsp.app.request import UsageError
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, Review
 from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
 from reflect_lsp.evaluation.cases import MODULE, BuggyProgram
 from reflect_lsp.execution.results import RunError, RunRequest
-from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report
+from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report, UsageError
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.model_reviser import revisions
 from reflect_lsp.fix.refine import Refine

@@ -12,9 +12,18 @@ from typing import TypeVar
 from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
 from reflect_lsp.execution.results import CRITIC, Place, RunRequest, SuiteResult, TestReport, clipped, some_of
-from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
-from reflect_lsp.findings import Evidence, Failure, Finding, Related, Report, Reviewed
+from reflect_lsp.findings import (
+    FAILING_DOCTEST,
+    FAILING_TEST,
+    IMPORT_CRASH,
+    Evidence,
+    Failure,
+    Finding,
+    Related,
+    Report,
+    Reviewed,
+)
 from reflect_lsp.repo.git import is_pointer
 
 _MOST_DIAGNOSED = 6

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from reflect_lsp.execution.results import RunRequest, SuiteResult, TestId, TestReport
-from reflect_lsp.execution.rules import FAILING_DOCTEST
 from reflect_lsp.execution.testbed import Testbed
-from reflect_lsp.findings import Since
+from reflect_lsp.findings import FAILING_DOCTEST, Since
 from reflect_lsp.repo import Change
 
 AT_THE_BASE = {"change": "it passes at the base", "before": "it fails alike at the base"}

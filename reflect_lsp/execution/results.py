@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reflect_lsp.execution.rules import FAILING_TEST
-from reflect_lsp.findings import listed
+from reflect_lsp.findings import FAILING_TEST, listed
 
 Frame = tuple[str, int]
 """It names a file of the project, and a line counted from 1."""

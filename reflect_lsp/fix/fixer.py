@@ -11,8 +11,17 @@ from difflib import SequenceMatcher
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.runs import within_deadline
-from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Declined, Failure, Finding, Fix, Report
+from reflect_lsp.findings import (
+    FAILING_DOCTEST,
+    FAILING_TEST,
+    SYNTAX_ERROR,
+    Candidate,
+    Declined,
+    Failure,
+    Finding,
+    Fix,
+    Report,
+)
 from reflect_lsp.fix.scope import changed_parameters
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Task

@@ -14,7 +14,7 @@ from typing import Literal
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.critique.earlier_findings import moved_finding
-from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Declined, Failure, Finding, Fix, Usage
+from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Declined, Failure, Finding, Fix, Usage, UsageError
 from reflect_lsp.fix.combine import patch_of
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
 from reflect_lsp.jobs import Job, Target, Task
@@ -145,10 +145,6 @@ class Refinement:
         return minimal_edits(self.original.snapshot.data, self.best.snapshot.data)
 
 
-class GoalError(Exception):
-    """A goal cannot be worked on. The message says what is missing."""
-
-
 class _StopError(Exception):
     def __init__(self, failure: Failure) -> None:
         self.reason = _STOPS[failure.kind]
@@ -183,12 +179,12 @@ class Refine:
         self._critiqued = Usage()
 
     async def run(self) -> Refinement:
-        """Raises GoalError."""
+        """Raises UsageError."""
         snapshot, seconds = self._original.snapshot, self._context.settings.max_seconds
         if self._goal and not self._context.model:
-            raise GoalError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
+            raise UsageError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
         if self._goal and (withheld := await self._context.withheld([snapshot])):
-            raise GoalError(f"A goal needs a model, and {withheld[snapshot]}")
+            raise UsageError(f"A goal needs a model, and {withheld[snapshot]}")
         try:
             async with asyncio.timeout(_DEFAULT_SECONDS if seconds is None else seconds):
                 return self.result(await self._search())

@@ -20,7 +20,7 @@ from githubkit.response import Response
 from pydantic import AfterValidator, AliasPath, BaseModel, Field, TypeAdapter
 
 from reflect_lsp import __version__
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 from reflect_lsp.github.reading import field_at, variable
 
 T = TypeVar("T")

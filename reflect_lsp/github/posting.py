@@ -15,8 +15,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from reflect_lsp.app.request import UsageError
-from reflect_lsp.findings import SYNTAX_ERROR
+from reflect_lsp.findings import SYNTAX_ERROR, UsageError
 from reflect_lsp.github import client as api
 from reflect_lsp.github.bodies import Bodies, Fixes, headline
 from reflect_lsp.github.client import Client, Draft, Overview, PullRequest, Thread, draft

@@ -18,8 +18,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationError, ValidationInfo
 
-from reflect_lsp.app.request import UsageError
-from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity
+from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity, UsageError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.report import clipped, counted, digest

@@ -14,7 +14,7 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 from reflect_lsp.mcp.tools import TOOLS, Call, ToolResult
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import TOOL

@@ -16,9 +16,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from reflect_lsp.app import boundary, claim_check, patch_check
 from reflect_lsp.app.batch import Batch, BriefingBatch
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.critique.model.replies import Claim
-from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity
+from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity, UsageError
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.texts import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size

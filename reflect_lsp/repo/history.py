@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from reflect_lsp.findings import UsageError
 from reflect_lsp.processes import ToolError, together
 from reflect_lsp.repo.change import Change
 from reflect_lsp.repo.git import Repository
@@ -22,10 +23,6 @@ _TRUNKS = [f"refs/{at}/{name}" for at in ("heads", "remotes/origin") for name in
 _MOST_COMMITS = 50
 
 
-class NoBaseError(Exception):
-    """There is nothing to count a change from. The message says what to do."""
-
-
 class History:
     """`top` is the top of a git work tree, or else a folder of loose files, which has no index and no commits."""
 
@@ -41,10 +38,10 @@ class History:
         return Revision(WorkTree(self.top), self._grammars)
 
     async def index(self) -> Revision:
-        """Raises NoBaseError and ToolError."""
+        """Raises UsageError and ToolError."""
         tree = await StoredTree.load(self.repository, INDEX)
         if any(blob.unmerged for blob in tree.blobs.values()):
-            raise NoBaseError("the index has unresolved conflicts; resolve them and `git add` the files")
+            raise UsageError("the index has unresolved conflicts; resolve them and `git add` the files")
         return self.revision_of(tree)
 
     def revision_of(self, tree: StoredTree) -> Revision:
@@ -60,7 +57,7 @@ class History:
             return Change(head, notes=(f"All code counts as changed, because {error}",))
 
     async def change(self, head: Revision, ref: str | None, was_reviewed: Callable[[Path], bool]) -> Change:
-        """Counts from the merge base with a ref, or from HEAD. Raises NoBaseError and ToolError."""
+        """Counts from the merge base with a ref, or from HEAD. Raises UsageError and ToolError."""
         repository = self.repository
         commits = heads = await repository.heads()
         messages: Sequence[str] = ()
@@ -127,14 +124,14 @@ class History:
 
 async def _merge_base(repository: Repository, ref: str, heads: Sequence[str]) -> str:
     if ".." in ref:
-        raise NoBaseError(f"--diff takes one ref, not the range {ref}; it finds the merge base itself")
+        raise UsageError(f"--diff takes one ref, not the range {ref}; it finds the merge base itself")
     commit = await repository.commit(ref)
     if commit is None:
-        raise NoBaseError(await _why_unknown(repository, ref))
+        raise UsageError(await _why_unknown(repository, ref))
     if base := await repository.merge_base(commit, heads):
         return base
     why = _DEEPEN if await repository.is_shallow() else "their histories are unrelated"
-    raise NoBaseError(f"{ref} and HEAD have no merge base, because {why}")
+    raise UsageError(f"{ref} and HEAD have no merge base, because {why}")
 
 
 async def _submodule_commit(repository: Repository, head: Revision, path: Path) -> str | None:

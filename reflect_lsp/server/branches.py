@@ -7,19 +7,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
-from reflect_lsp.app.request import Request, UsageError
+from reflect_lsp.app.request import Request
 from reflect_lsp.critique.earlier_findings import is_unjudged, silenced
-from reflect_lsp.findings import SEVERITIES, Finding, Report
+from reflect_lsp.findings import SEVERITIES, Finding, Report, UsageError
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.report import counted
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.hover import markdown
 from reflect_lsp.server.actions import commands_for
-from reflect_lsp.server.editor import CommandError, Progress
+from reflect_lsp.server.editor import Progress
 from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Result, Session
 from reflect_lsp.server.workspace import Stamps
 from reflect_lsp.settings.files import stamp
@@ -36,19 +35,19 @@ class Branches:
         session.on_published = self._send_lists
 
     async def review(self, folders: list[Path], base: str) -> dict[str, object]:
-        """Reviews each folder in turn, and returns the JSON of the report. Raises CommandError if none can be."""
+        """Reviews each folder in turn, and returns the JSON of the report. Raises UsageError if none can be."""
         session, reports, bases, refusals = self._session, [], [], []
         if not session.editor.trusts_workspace:
-            raise CommandError("this workspace is not trusted, so its files are reviewed only one by one")
+            raise UsageError("this workspace is not trusted, so its files are reviewed only one by one")
         for folder in folders:
             try:
                 chosen = await _base_of(folder, base or session.bases.get(folder))
                 reports.append(await self._begin(folder, chosen))
                 bases.append(chosen)
-            except (CommandError, UsageError, NoBaseError, ToolError) as error:
+            except (UsageError, ToolError) as error:
                 refusals.append(f"{folder.name}: {error}")
         if not reports:
-            raise CommandError("; ".join(refusals) or "no folder is open, so there are no changes to review")
+            raise UsageError("; ".join(refusals) or "no folder is open, so there are no changes to review")
         report, since = Report.merged(reports), " and ".join(dict.fromkeys(bases))
         found = counted(len(report.findings), "finding") if report.findings else "no findings"
         start = "the review is incomplete; so far, " if report.failures else ""
@@ -257,10 +256,10 @@ def _rank(finding: Finding) -> tuple[int, int, int]:
 
 async def _base_of(folder: Path, named: str | None) -> str:
     if (repository := Repository.around(folder)) is None:
-        raise CommandError("it is not in a git repository, so it has no changes to review")
+        raise UsageError("it is not in a git repository, so it has no changes to review")
     if named:
         return named
     for name in _USUAL_BASES:
         if await repository.commit(name):
             return name
-    raise CommandError("there is no origin/HEAD, main or master, so name the branch that yours is based on")
+    raise UsageError("there is no origin/HEAD, main or master, so name the branch that yours is based on")

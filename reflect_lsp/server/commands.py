@@ -15,18 +15,18 @@ from pygls.exceptions import JsonRpcInvalidParams
 
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
-from reflect_lsp.findings import Declined, Finding, Report
+from reflect_lsp.findings import Declined, Finding, Report, UsageError
 from reflect_lsp.fix.combine import Rebase, patch_of
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.proofs import proof_of
-from reflect_lsp.fix.refine import GoalError, Refine
+from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Task
 from reflect_lsp.report import account, counted, outcome
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document, path_of
-from reflect_lsp.server.editor import CommandError, Progress
+from reflect_lsp.server.editor import Progress
 from reflect_lsp.server.edits import Offer
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import SERVER, USER, Session
@@ -55,7 +55,7 @@ class Command:
         report = await task if task else None
         result = self.session.results.of(self._document.uri)
         if result.skipped:
-            raise CommandError(f"this file is {result.skipped}")
+            raise UsageError(f"this file is {result.skipped}")
         return self._announce(report, "this file", result.gaps) if report else self.if_cancelled
 
     async def review_selection(self) -> object:
@@ -89,7 +89,7 @@ class Command:
                 run = Refine(context, snapshot, selection, goal, progress.show, progress.count_tokens)
                 try:
                     result = await run.run()
-                except GoalError as error:
+                except UsageError as error:
                     return self._decline(str(error), "Nothing was refined")
                 except asyncio.CancelledError:
                     session.last_run = f"{outcome(run.result('cancelled'))} Nothing was applied."
@@ -160,12 +160,12 @@ class Command:
         async with session.workspace.project_of(document) as project:
             context, budget = await session.context(project, document), project.budget()
             if not (context.runner and context.model and finding.method == "opinion"):
-                raise CommandError("a model's claim is proved by a model, where `runFolders` lets code run")
+                raise UsageError("a model's claim is proved by a model, where `runFolders` lets code run")
             with Progress(session.editor, "Proving", budget, finding.message) as progress:
                 judged = await prove(context, finding, Job((), budget, on_step=progress.show))
                 project.memory.add_usage(budget.usage)
         if judged.failures:
-            raise CommandError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
+            raise UsageError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")
         now = judged.finding.masked(context.head.masker([finding.snapshot]).for_report)
         session.results.rewrite(finding.id, None if judged.is_refuted else now)
         verdict = "refuted" if judged.is_refuted else now.grounding
@@ -176,7 +176,7 @@ class Command:
     async def dismiss(self) -> object:
         session, document, finding = self.session, self._document, self._finding()
         if document.path is None:
-            raise CommandError("save the file first: a dismissal is kept under its path")
+            raise UsageError("save the file first: a dismissal is kept under its path")
         async with session.workspace.project_of(document) as project:
             context = await project.context()
             dismiss(context, Shown.of(context, finding), self._text("reason"))
@@ -204,7 +204,7 @@ class Command:
         async with session.workspace.project_of(self._document) as project:
             entry = next((entry for entry in project.dismissed.entries if entry.id == finding_id), None)
             if entry is None:
-                raise CommandError(f"{FILE} holds no dismissal with the id {finding_id}")
+                raise UsageError(f"{FILE} holds no dismissal with the id {finding_id}")
             undo(await project.context(), finding_id)
         # Not all that a run finds is cached, so a review alone may not bring it back.
         watched = {other.uri: other for other in session.documents.watched()}
@@ -275,18 +275,18 @@ class Command:
         if document is None and self.name in _FOR_CLOSED_FILES and (path := path_of(uri)):
             return self.session.file_at(path)
         if document is None or not document.is_reviewable:
-            raise CommandError("only open files and notebooks are reviewed, and none that holds credentials")
+            raise UsageError("only open files and notebooks are reviewed, and none that holds credentials")
         try:
             document.snapshot.check_limits()
         except UnreadableError as error:
-            raise CommandError(f"this file {error}") from None
+            raise UsageError(f"this file {error}") from None
         return document
 
     def _finding(self) -> Finding:
         for finding in self.session.results.lying_in(self._document, everything=True):
             if finding.id == self._text("id"):
                 return finding
-        raise CommandError("that finding is gone, because its code was edited; save to review it again")
+        raise UsageError("that finding is gone, because its code was edited; save to review it again")
 
     def _selection(self) -> Span | None:
         if not (given := self.arguments.get("range")):
@@ -297,7 +297,7 @@ class Command:
         except (KeyError, TypeError, ValueError):
             raise JsonRpcInvalidParams("`range` must be an LSP range") from None
         if (span := self._document.span(range_, self._text("uri"))) is None:
-            raise CommandError("the selection is not in a cell of Python")
+            raise UsageError("the selection is not in a cell of Python")
         return span
 
     def _folders(self) -> list[Path]:
@@ -332,7 +332,7 @@ async def execute(command: Command) -> object:
 async def _answer(command: Command, name: str) -> object:
     try:
         return await COMMANDS[name](command)
-    except (CommandError, WriteError) as error:
+    except (UsageError, WriteError) as error:
         # The file of dismissals is the only one that the server writes.
         reason = f"{FILE} {error}" if isinstance(error, WriteError) else str(error)
         command.session.editor.warn(reason)

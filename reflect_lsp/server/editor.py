@@ -36,10 +36,6 @@ _SEVERITIES = {
 _LINES_UNDERLINED = 6
 
 
-class CommandError(Exception):
-    """A command makes no sense now. The user is told why."""
-
-
 class Editor:
     def __init__(self, server: LanguageServer) -> None:
         self.server = server

@@ -19,9 +19,8 @@ from reflect_lsp.app.languages import DEFAULT, LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.earlier_findings import MODEL, critic_of, is_part_of
-from reflect_lsp.findings import Failure, Finding, Report, Usage
+from reflect_lsp.findings import Failure, Finding, Report, Usage, UsageError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo.history import NoBaseError
 from reflect_lsp.server.documents import Document, Documents, uri_at
 from reflect_lsp.server.editor import Editor, diagnostic, is_left_to
 from reflect_lsp.server.workspace import Workspace
@@ -228,7 +227,7 @@ class Session:
         """
         head, change = project.history.work_tree(), None
         if base := self.bases.get(self.workspace.folder_of(document.path or project.root) or project.root):
-            with suppress(NoBaseError, ToolError):
+            with suppress(UsageError, ToolError):
                 change = await project.history.change(head, base, lambda path: not project.excludes(path))
         typed = [other for other in self.documents.unsaved() if other.parses]
         for other in typed:

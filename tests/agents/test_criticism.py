@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 from tests.agents.shop import CART, FALSE_CLAIM, RUN, STRICT, TRUE_CLAIM, verdicts
 from tests.support.model import claim
 from tests.support.programs import require

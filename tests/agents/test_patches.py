@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from reflect_lsp.app.patch_check import check_patch, patched_files
-from reflect_lsp.app.request import UsageError
+from reflect_lsp.findings import UsageError
 from tests.agents.shop import CART, ORDERS, RATED, RUN, SHORT, STRICT, TESTS, diff, places
 
 PLAIN = diff("cart.py", CART, STRICT)

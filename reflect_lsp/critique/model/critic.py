@@ -3,10 +3,9 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Self
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.model.cache import CRITIC, CritiqueCache, UnitCritique
@@ -14,7 +13,7 @@ from reflect_lsp.critique.model.items import FileItems, ReviewItem, items_of_del
 from reflect_lsp.critique.model.request import CritiqueRequest, batches
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.tools import TOOLS
-from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report, Reviewed, Usage
+from reflect_lsp.findings import SYNTAX_ERROR, Estimate, Failure, Finding, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.processes import together
@@ -80,36 +79,8 @@ async def plan(context: Context, job: Job) -> tuple[Report, list[CritiqueRequest
     return Report.merged(reports), requests
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """It covers the critique alone: look-ups, second opinions and fixes depend on what it finds."""
-
-    requests: int = 0
-    prompt_tokens: int = 0
-    """The count is on the high side, as the budget's is."""
-    most_completion_tokens: int = 0
-    units: int = 0
-    units_cached: int = 0
-    prompt_cost: float = 0.0
-    most_cost: float = 0.0
-    """This has every reply at its limit. Costs are 0 without prices."""
-
-
-@dataclass(frozen=True)
-class DryRun(Report):
-    """It has no findings, because nothing was reviewed."""
-
-    estimate: Estimate = Estimate()
-
-    @classmethod
-    def of(cls, report: Report, estimates: Sequence[Estimate]) -> Self:
-        total = Estimate(*map(sum, zip(*map(astuple, estimates), strict=True)))
-        return cls(
-            (), report.failures, report.notes, files=report.files, skipped=report.skipped, estimate=total
-        )
-
-
-async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
+async def estimate(context: Context, job: Job) -> Report:
+    """Counts what a job would send. The report has no findings, because nothing is reviewed."""
     budget, settings = job.budget, context.settings
     assert budget is not None
     free, requests = await plan(context, job)
@@ -124,10 +95,10 @@ async def estimate(context: Context, job: Job) -> tuple[Report, Estimate]:
         notes.append(f"That is over the budget of {cap}")
     if settings.max_cost is not None and budget.price(sent, 0) > settings.max_cost:
         notes.append(f"That is over the cost budget of {settings.max_cost:g} ({settings.named('max_cost')})")
-    report = Report.merged([free, Report(notes=tuple(notes), files=len(job.targets))])
     units = sum(len(request.items) for request in requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)
-    return report, Estimate(len(prompts), sent, replies, units, report.usage.units_cached, *costs)
+    total = Estimate(len(prompts), sent, replies, units, free.usage.units_cached, *costs)
+    return Report((), free.failures, (*free.notes, *notes), files=len(job.targets), estimate=total)
 
 
 class _Planner:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reflect_lsp.execution.results import Executed, TestReport, clipped
-from reflect_lsp.execution.rules import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
+from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE
 from reflect_lsp.languages.python.runner.records import Example, Outcome
