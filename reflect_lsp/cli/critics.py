@@ -1,11 +1,13 @@
-"""Defines `reflect-lsp critics`."""
+"""Defines `reflect-lsp critics`, which also runs the good and bad examples of a rule as its tests."""
 
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from itertools import chain
+from typing import Literal
 
 import click
 
@@ -13,17 +15,22 @@ from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say, say_failures
-from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile
-from reflect_lsp.findings import UsageError
-from reflect_lsp.fix.examples import run_examples
+from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.driver import MODEL, analyse
+from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile, Rule
+from reflect_lsp.findings import SYNTAX_ERROR, Report, UsageError
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.report import clipped, shown_path
+from reflect_lsp.settings.files import did_you_mean
 from reflect_lsp.settings.languages import CRITIC_NAMES, TEXT
 from reflect_lsp.settings.places import absolute, find_root
-from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.text import Snapshot, UnreadableError, inert
 
 _LANGUAGES = click.Choice([name for name in CRITIC_NAMES if name != TEXT.name])
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
+_Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
+"""It says how an example fared, and why."""
 
 
 @click.group(invoke_without_command=True)
@@ -123,3 +130,41 @@ def tree(code: str, language: str) -> None:
         say(*Snapshot.from_text(text, grammar_named(language)).syntax.tree_lines())
     except UnreadableError as error:
         raise UsageError(f"the code {error}") from None
+
+
+async def run_examples(context: Context, rules: Sequence[Rule]) -> dict[str, _Outcome]:
+    """Returns each example's outcome by its name. A bad one must be flagged and fixed, and a good one not flagged."""
+    context = replace(context, rulebook=context.rulebook.unrestricted())
+    examples: dict[str, tuple[Rule, bool, Snapshot]] = {}
+    for rule in rules:
+        grammar = context.languages[rule.language or DEFAULT_LANGUAGE].grammar
+        for kind, codes in (("bad", rule.bad), ("good", rule.good)):
+            for number, code in enumerate(codes, 1):
+                snapshot = Snapshot.from_text(code, grammar)
+                examples[f"{rule.id}, {kind} example {number}"] = rule, kind == "good", snapshot
+    report = await analyse(context, [snapshot for _, _, snapshot in examples.values()])
+    asked = tuple(Target(snapshot) for rule, _, snapshot in examples.values() if rule.principle)
+    if asked and context.model:
+        report = Report.merged([report, await MODEL.report(context, Job(asked, context.budget()))])
+    return {name: await _judged(context, report, *example) for name, example in examples.items()}
+
+
+async def _judged(
+    context: Context, report: Report, rule: Rule, is_good: bool, snapshot: Snapshot
+) -> _Outcome:
+    if report.failures:
+        return "error", report.failures[0].message
+    first = {finding.rule: finding for finding in reversed(report.findings) if finding.snapshot is snapshot}
+    if rule.id != SYNTAX_ERROR and (broken := first.get(SYNTAX_ERROR)):
+        return "failed", f"line {broken.line} of the example: {broken.message}"
+    if rule.principle and not context.model:
+        return "not-run", "a principle needs a model"
+    if not (rule.principle or rule.query or context.toolchain_of(snapshot).judges(snapshot)):
+        return "not-run", "its tool is not installed"
+    if not (own := first.get(rule.id)):
+        return ("passed", "") if is_good else ("failed", "it is not flagged")
+    if is_good:
+        return "failed", f"its line {own.line} is flagged"
+    if rule.fix is not None and not (attempt := await Fixer(context).fix(Task(own, bounds_of(own)))).fix:
+        return "failed", attempt.reason
+    return "passed", ""

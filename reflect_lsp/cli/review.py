@@ -25,9 +25,9 @@ from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.report.escaping import as_json, for_logs
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.files import did_you_mean
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.settings.tables import did_you_mean
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
 from reflect_lsp.text import Masker, inert

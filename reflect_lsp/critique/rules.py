@@ -18,9 +18,16 @@ from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import RuleSetting, Settings
-from reflect_lsp.settings.files import Files
+from reflect_lsp.settings.files import (
+    Files,
+    TableError,
+    decode_text,
+    did_you_mean,
+    folded,
+    parse_toml,
+    read_table,
+)
 from reflect_lsp.settings.languages import CRITIC_NAMES
-from reflect_lsp.settings.tables import TableError, decode_text, did_you_mean, folded, parse_toml, read_table
 from reflect_lsp.text import Grammar
 from reflect_lsp.text.syntax import BadQueryError
 

@@ -11,7 +11,7 @@ from typing import Annotated, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt, ValidationError, model_validator
 
 from reflect_lsp.findings import UsageError
-from reflect_lsp.settings.tables import TableError, decode_text
+from reflect_lsp.settings.files import TableError, decode_text
 
 M = TypeVar("M", bound=BaseModel)
 

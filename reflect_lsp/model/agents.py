@@ -22,7 +22,7 @@ from reflect_lsp.model.dialect import BOUNDS, ModelRequest, OnText, without
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
 from reflect_lsp.processes import stop
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.tables import lookup
+from reflect_lsp.settings.files import lookup
 
 Event = dict[str, Any]
 _MOST_MEGABYTES = 8

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from reflect_lsp.model.budget import TokenCounts
-from reflect_lsp.settings.tables import lookup
+from reflect_lsp.settings.files import lookup
 
 UNREACHED, BROKEN_OFF, SILENT, UNMARKED_STREAM = range(4)
 """These stand in for an HTTP status when no answer came that could be read."""

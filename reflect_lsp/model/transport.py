@@ -19,7 +19,7 @@ from reflect_lsp.model.completions import BROKEN_OFF, UNREACHED, Completion, Err
 from reflect_lsp.model.dialect import ModelRequest, OnText
 from reflect_lsp.model.errors import EndpointError, ModelError
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.tables import lookup
+from reflect_lsp.settings.files import lookup
 
 MAX_REPLY_BYTES = 2_000_000
 # A stream wraps each token in some 300 bytes.

@@ -12,9 +12,8 @@ from urllib.parse import urlsplit
 
 from reflect_lsp.findings import Failure
 from reflect_lsp.settings import VARIABLES, Settings
-from reflect_lsp.settings.files import Disk, Files
+from reflect_lsp.settings.files import Disk, Files, TableError, folded, lookup, parse_toml, read_table
 from reflect_lsp.settings.places import config_file, up_to_repository
-from reflect_lsp.settings.tables import TableError, folded, lookup, parse_toml, read_table
 
 _TRUST = {field.name: field.metadata.get("trust") for field in fields(Settings)}
 _HEADINGS = {".reflect/config.toml": "", "pyproject.toml": "[tool.reflect]: "}

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from reflect_lsp.settings.files import Disk, Files
-from reflect_lsp.settings.tables import TableError, decode_text, read_table
+from reflect_lsp.settings.files import Disk, Files, TableError, decode_text, read_table
 from reflect_lsp.store.writing import WriteError, exclusively, replace_file
 
 FORMAT = 1

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from reflect_lsp.evaluation.cases import load_commits
-from reflect_lsp.evaluation.checkouts import BASE, checked_out, clone_of
+from reflect_lsp.evaluation.commits import BASE, checked_out, clone_of
 from tests.support.model import ScriptedModel, claim
 
 _SHORTEST_LINE = 9

@@ -4,7 +4,7 @@ import json
 from dataclasses import fields
 
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.tables import folded
+from reflect_lsp.settings.files import folded
 from tests.editors.scene import REPOSITORY
 
 

@@ -8,8 +8,7 @@ import pytest
 
 from reflect_lsp.critique.model.replies import VERDICT
 from reflect_lsp.evaluation.cases import Commit, load_commits
-from reflect_lsp.evaluation.checkouts import checked_out, clone_of
-from reflect_lsp.evaluation.commits import LoggingClient
+from reflect_lsp.evaluation.commits import LoggingClient, checked_out, clone_of
 from reflect_lsp.findings import UsageError
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.conversation import Prompt, Turn

@@ -15,8 +15,8 @@ from typing import Any
 import platformdirs
 
 from reflect_lsp.processes import ToolError
+from reflect_lsp.settings.files import TableError, lookup, parse_toml
 from reflect_lsp.settings.places import up_to_repository
-from reflect_lsp.settings.tables import TableError, lookup, parse_toml
 
 _FOLDERS = (".venv", "venv", "env", ".env")
 _VERSION_NAME = re.compile(r"\w[\w.+-]*")

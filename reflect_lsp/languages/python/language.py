@@ -4,6 +4,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -11,19 +12,22 @@ from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.languages import Codes, Diagnostic, Diagnostics, Edits, Language, Pass, Proof, Setup, grouped
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.repair.known_fixes import known_fixes
-from reflect_lsp.languages.python.syntax.nodes import SOURCES
+from reflect_lsp.languages.python.syntax.nodes import SOURCES, root_of
 from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
 from reflect_lsp.languages.python.tools.kinds import has_script_header, idioms_of, is_test
 from reflect_lsp.languages.python.tools.nodes import SourceFile
 from reflect_lsp.languages.python.tools.ruff import RuffConfig, RuffConfigs, run_ruff
 from reflect_lsp.languages.python.tools.ty import ImportPaths, Ty, TyOptions, ty_inputs
 from reflect_lsp.languages.servers.toolchain import LspToolchain
+from reflect_lsp.languages.syntax.nodes import node_at, text_of
 from reflect_lsp.repo import Checkout, Revision
-from reflect_lsp.text import Snapshot, Span
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
+from reflect_lsp.text.edits import trimmed
 
 _NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
 _INSTALLS = re.compile(rb"\.install\(|builtins(\.__dict__\[.|\.)_\b")
+# Importing these does something, and a variable is likelier to be meant.
+_NOT_LIBRARIES = frozenset({"this", "antigravity"})
 
 
 class PythonToolchain(LspToolchain):
@@ -160,3 +164,41 @@ class Python(Language):
 
 
 LANGUAGE = Python(GRAMMAR)
+
+
+def known_fixes(finding: Finding) -> Iterator[Candidate]:
+    if proposal := finding.proposal:
+        edits = (trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
+        proposal = replace(proposal, patch=Patch.of(finding.snapshot, edits))
+        if finding.rule == "mutable-default" and (widened := _with_optional_annotation(finding, proposal)):
+            yield widened
+        yield proposal
+    if finding.rule == "undefined-name":
+        for statement in _imports_for(finding):
+            patch = Patch.of(finding.snapshot, finding.snapshot.syntax.with_imports([], [statement]))
+            yield Candidate(patch, f"Add `{statement}`", "template")
+
+
+def _imports_for(finding: Finding) -> Iterator[str]:
+    name = finding.snapshot.slice(finding.span)
+    if name not in sys.stdlib_module_names or name in _NOT_LIBRARIES:
+        return
+    after = finding.snapshot.data[finding.span.end : finding.span.end + 1]
+    if after == b".":
+        yield f"import {name}"
+    # `datetime.now()` and `pprint(…)` want the member of that name. The type check tells which is meant.
+    if after in (b".", b"("):
+        yield f"from {name} import {name}"
+
+
+def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidate | None:
+    """ruff makes a mutable default None and leaves the annotation saying that it cannot be.
+
+    Where the project's Python has no `|` between types, the `types` check rejects this.
+    """
+    parent = node_at(root_of(finding.snapshot), finding.span).parent
+    hint = parent.child_by_field_name("type") if parent and parent.type.endswith("parameter") else None
+    if hint is None or re.search(r"\b(None|Optional|Any|object)\b(?!\])|[\"']", text_of(hint)):
+        return None
+    widening = Edit(Span(hint.end_byte, hint.end_byte), " | None")
+    return replace(proposal, patch=Patch.of(finding.snapshot, sorted((*proposal.edits, widening))))

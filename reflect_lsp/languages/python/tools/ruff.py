@@ -18,8 +18,7 @@ from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Diagnostics
 from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.tools.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run
-from reflect_lsp.settings.files import Files
-from reflect_lsp.settings.tables import TableError, lookup, parse_toml
+from reflect_lsp.settings.files import Files, TableError, lookup, parse_toml
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 
 FILE_NAMES = (".ruff.toml", "ruff.toml", "pyproject.toml")

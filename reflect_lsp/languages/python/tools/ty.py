@@ -28,7 +28,7 @@ from reflect_lsp.languages.python.tools.semantics import Semantics
 from reflect_lsp.languages.servers.client import LanguageServer, ResponseError
 from reflect_lsp.processes import together
 from reflect_lsp.repo import Change, Checkout, Revision
-from reflect_lsp.settings.tables import lookup
+from reflect_lsp.settings.files import lookup
 from reflect_lsp.text import Snapshot
 
 _NOT_FOUND = "import-not-found"
