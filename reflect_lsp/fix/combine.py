@@ -25,6 +25,8 @@ _FEW = 4
 _Proposed = tuple[Finding, Candidate]
 Texts = Mapping[Path | None, Snapshot]
 """It gives what some files hold now."""
+_Fixes = Sequence[tuple[Finding, Fix]]
+"""Each builds on those before it."""
 FixedFiles = dict[FileEdits, list[Finding]]
 """The fix of each finding is its own part of the file's edits."""
 
@@ -59,9 +61,7 @@ def _proposed(context: Context, findings: Sequence[Finding]) -> list[_Proposed]:
         if finding.method != "analysis" or finding.rule == SYNTAX_ERROR or context.runner:
             continue
         candidate = next(context.language_of(snapshot).candidates(finding), None)
-        if not (candidate and context.toolchain_of(snapshot).judges(snapshot)):
-            continue
-        if len(candidate.patch.files) > 1 or candidate.patch.collides:
+        if not candidate or candidate.patch.collides or not context.toolchain_of(snapshot).judges(snapshot):
             continue
         if not any(_clash(edit, other) for edit in candidate.edits for other in taken[snapshot]):
             taken[snapshot] += candidate.edits
@@ -162,13 +162,11 @@ def _is_same_import(edit: Edit, done: FileEdits) -> bool:
     return any(map(done.before.grammar.is_import, lines[:1])) and any(edit.text == e.text for e in done.edits)
 
 
-def patch_of(fixes: Sequence[tuple[Finding, Fix]]) -> Patch:
-    """Joins fixes that each build on those before into one patch."""
-    versions: dict[Path | None, tuple[Snapshot, Snapshot]] = {}
-    for file in (file for _, fix in fixes for file in fix.patch.files):
-        first = versions.get(file.before.path, (file.before,))[0]
-        versions[file.before.path] = first, file.after
-    return Patch(tuple(FileEdits(old, minimal_edits(old.data, new.data)) for old, new in versions.values()))
+def patch_of(fixes: _Fixes) -> Patch:
+    """Joins fixes into one patch."""
+    steps = grouped((file for _, fix in fixes for file in fix.patch.files), lambda file: file.before.path)
+    ends = ((some[0].before, some[-1].after) for some in steps.values())
+    return Patch(tuple(FileEdits(old, minimal_edits(old.data, new.data)) for old, new in ends))
 
 
 class StaleError(Exception):
@@ -176,17 +174,10 @@ class StaleError(Exception):
 
 
 class Rebase:
-    """`guarded` is the text that the patch was made for, in its first file. Typing on those lines ends it.
-
-    `fixes` are what it consists of, each on top of the one before.
-    """
+    """`guarded` is the text that the patch was made for, in its first file. Typing on those lines ends it."""
 
     def __init__(
-        self,
-        patch: Patch,
-        guarded: Span | None = None,
-        fixes: Sequence[tuple[Finding, Fix]] = (),
-        goal: str | None = None,
+        self, patch: Patch, guarded: Span | None = None, fixes: _Fixes = (), goal: str | None = None
     ) -> None:
         self.patch, self.fixes = Patch(tuple(file for file in patch.files if file.edits)), fixes
         self._guards, self._goal = {patch.files[0]: [guarded]} if guarded else {}, goal
@@ -211,9 +202,8 @@ class Rebase:
         if not typed or not self.fixes:
             return
         judged = [self._judged_on[now.path] for now in typed]
-        had = (await analyse(context.with_buffers(_existing(self._judged_on)), judged)).findings
-        context = context.with_buffers(_existing(texts))
-        has = (await analyse(context, typed)).findings
+        had = (await analyse(_holding(context, self._judged_on), judged)).findings
+        has = (await analyse(_holding(context, texts), typed)).findings
         if not any(finding.rule == SYNTAX_ERROR for finding in has):
             await self._verify(texts, context, budget if len(has) <= len(had) else None)
             self._judged_on = texts
@@ -228,7 +218,7 @@ class Rebase:
             bounds = current.lines.whole(moved.span) if finding.rule == UNMET_GOAL else bounds_of(moved)
             task, candidate = Task(moved, bounds, budget, self._goal), Candidate(patch, fix.title, fix.source)
             try:
-                verdict = await Verifier(context.with_buffers(_existing(texts))).verify(task, candidate)
+                verdict = await Verifier(_holding(context, texts)).verify(task, candidate)
             except UncheckedError as error:
                 raise StaleError(f"it could not be checked again after your edit: {error}") from None
             if isinstance(verdict, Rejected):
@@ -236,9 +226,9 @@ class Rebase:
             texts = {**texts, **{file.before.path: file.after for file in patch.files}}
 
 
-def _existing(texts: Texts) -> list[Snapshot]:
+def _holding(context: Context, texts: Texts) -> Context:
     """A file that the patch adds is empty so far."""
-    return [snapshot for snapshot in texts.values() if snapshot.data]
+    return context.with_buffers(snapshot for snapshot in texts.values() if snapshot.data)
 
 
 def _moved(file: FileEdits, current: Snapshot, guards: Sequence[Span]) -> FileEdits:

@@ -135,7 +135,7 @@ class Fixer:
             self._context.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
         elif candidate.source == "model":
             self._context.learning.record(task.finding, "verified")
-        if isinstance(verdict, Fix) and avoid and contents_of(verdict.patch.results) in avoid:
+        if isinstance(verdict, Fix) and contents_of(verdict.patch.results) in avoid:
             return Rejected("scope", "that version is known already; find another way")
         return verdict
 

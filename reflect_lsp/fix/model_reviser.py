@@ -1,5 +1,6 @@
 """Asks the model for a fix. It sees the unit, its neighbours, the finding and the attempts that failed."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
@@ -64,35 +65,24 @@ class _RevisionReply(BaseModel):
 
 
 REVISION = role("revision", _RevisionReply)
-_ANSWER: Any = list[dict[str, Any]] | Declined
-"""The memo holds the reply for each file, or why there is none."""
+_ANSWER: Any = str | Declined
+"""The memo holds a reply as JSON, or why there is none."""
 
 
 class _UnusableError(Exception):
     """A revision cannot be turned into edits. The message is the lesson."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _ShownLines:
     """Holds some lines of one file."""
 
     snapshot: Snapshot
     name: str
-    rows: tuple[int, ...]
+    rows: list[int]
 
     def fenced(self, title: str) -> str:
         return fenced(title, listing(self.snapshot, self.rows))
-
-    @property
-    def runs(self) -> list[Span]:
-        """Returns the stretches in which nothing but blank lines is left out."""
-        lines, found = self.snapshot.lines, list[Span]()
-        for span in map(lines.span, self.rows):
-            if found and not self.snapshot.slice(Span(found[-1].end, span.start)).strip():
-                found[-1] = Span(found[-1].start, span.end)
-            else:
-                found.append(span)
-        return found
 
 
 async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
@@ -105,17 +95,14 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
     others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
     request = _RevisionRequest(task, context, others, migrations)
     key = cache_key("fix", *request.decisive(), context.settings.base_url, model)
-    # The path of a new file is right for one flagged file only.
-    own_key = cache_key("fix of a file", key, context.name_of(snapshot))
-    known = memo.recall(own_key, _ANSWER) or memo.recall(key, _ANSWER)
+    known = memo.recall(key, _ANSWER)
     if isinstance(known, Declined) and not task.try_again:
         yield known
         return
-    if isinstance(known, list):
+    if isinstance(known, str):
         with suppress(_UnusableError, ValidationError):
-            yield request.candidate(list(map(_RevisionReply.model_validate, known)))
-    if task.budget is None or context.model is None:
-        return
+            yield request.candidate(_RevisionReply.model_validate(json.loads(known)))
+    assert task.budget is not None and context.model is not None
     for attempt in range(TRIES):
         revision = (await context.model.converse(REVISION, request.prompt(attempt), task.budget, model)).value
         if revision.lesson and task.lessons:
@@ -125,17 +112,16 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
             declined = Declined(reason, by_model=True)
             break
         try:
-            candidate = request.candidate(parts := request.by_file(revision))
+            request.make_lines_relative(revision)
+            candidate = request.candidate(revision)
         except _UnusableError as error:
             task.lessons.append(f"An attempt could not be applied: {error}.")
             continue
         # It is checked again whenever it is recalled, so it may be kept before it is known to be good.
-        memo.forget(own_key)
-        memo.keep(own_key if revision.new_files else key, [part.model_dump() for part in parts])
+        memo.keep(key, json.dumps(revision.model_dump()))
         yield candidate
     else:
         declined = Declined(f"no fix passed the checks in {TRIES} tries. {task.lessons[-1]}")
-    memo.forget(own_key)
     memo.keep(key, replace(declined, reason=request.masker.hide(declined.reason)))
     yield declined
 
@@ -160,9 +146,7 @@ async def _other_code(context: Context, finding: Finding) -> list[_ShownLines]:
         if 0 < size <= room:
             rows[one.snapshot].update(some)
             room -= size
-    return [
-        _ShownLines(file, context.name_of(file) or "", tuple(sorted(some))) for file, some in rows.items()
-    ]
+    return [_ShownLines(file, context.name_of(file) or "", sorted(some)) for file, some in rows.items()]
 
 
 def _now(context: Context, one: FileUnit) -> list[FileUnit]:
@@ -205,21 +189,22 @@ class _RevisionRequest:
         rows = {row for unit in units for row in snapshot.rows_of(unit)}
         if finding.rule in (SYNTAX_ERROR, UNMET_GOAL):
             rows |= set(snapshot.lines.covered(task.bounds))
-        self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", tuple(sorted(rows)))
+        self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", sorted(rows))
         self._files = [self._own, *(other for other in others if other.name != self._own.name)]
         """The model may edit these files."""
         nearby = (row for other in others if other.name == self._own.name for row in other.rows)
-        self._nearby = _ShownLines(snapshot, self._own.name, tuple(row for row in nearby if row not in rows))
+        self._nearby = _ShownLines(snapshot, self._own.name, [row for row in nearby if row not in rows])
         uses = (line for unit in units for line in snapshot.syntax.uses(unit))
         self._uses = within(uses, _CONTEXT_CHARACTERS)
 
     def decisive(self) -> list[object]:
-        """Returns all that decides the answer, without paths or line numbers."""
+        """Returns all that decides the answer, without line numbers."""
         finding, origin = self._finding, self._own.snapshot.lines.start(self._own.rows[0])
         code = [list(map(shown.snapshot.lines.text, shown.rows)) for shown in (*self._files, self._nearby)]
         places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
         said = (finding.rule, finding.message, finding.suggestion, self._task.goal, self._task.lessons)
-        return [self._system, code, self._uses, self._migrations, places, *said]
+        names = [file.name for file in self._files]
+        return [self._system, names, code, self._uses, self._migrations, places, *said]
 
     def prompt(self, attempt: int) -> Prompt:
         task, (own, *others) = self._task, self._files
@@ -261,46 +246,39 @@ class _RevisionRequest:
             facts.append("A run failed, so the flagged line is only the likeliest place.")
         return facts
 
-    def by_file(self, revision: _RevisionReply) -> list[_RevisionReply]:
-        """Splits a revision by file, with lines that count from the first shown. Raises _UnusableError.
-
-        In this form a revision is cached, and fits the same code wherever that moves.
-        """
-        parts = [_RevisionReply(edits=[], imports=[]) for _ in self._files]
-        parts[0].new_files = revision.new_files
+    def make_lines_relative(self, revision: _RevisionReply) -> None:
+        """Counts from the first line shown, so that a cached revision fits moved code. Raises _UnusableError."""
         for edit in revision.edits:
-            index = self._index_of(edit.path)
-            line = edit.line and edit.line - self._files[index].rows[0]
-            parts[index].edits.append(edit.model_copy(update={"path": None, "line": line}))
-        for entry in filter(str.strip, revision.imports or ()):
-            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", entry.strip(), re.DOTALL)
-            path, statement = named.groups() if named else ("", entry)
-            part = parts[self._index_of(path)]
-            part.imports = [*(part.imports or ()), statement]
-        return parts
+            first = self._file_at(edit.path).rows[0]
+            edit.line = edit.line and edit.line - first
 
-    def _index_of(self, path: str | None) -> int:
+    def _file_at(self, path: str | None) -> _ShownLines:
         name = (path or "").strip().replace("\\", "/").removeprefix("./")
         # Where one file was shown, the quote has to be in it anyway.
         if not name or len(self._files) == 1:
-            return 0
-        exact = [index for index, file in enumerate(self._files) if file.name == name]
-        found = exact or [index for index, file in enumerate(self._files) if file.name.endswith(f"/{name}")]
+            return self._own
+        exact = [file for file in self._files if file.name == name]
+        found = exact or [file for file in self._files if file.name.endswith(f"/{name}")]
         if len(found) != 1:
             raise _UnusableError(f"`{plain(name)[:80]}` is not the path of a file that was shown")
         return found[0]
 
-    def candidate(self, parts: Sequence[_RevisionReply]) -> Candidate:
+    def candidate(self, revision: _RevisionReply) -> Candidate:
         """Raises _UnusableError."""
-        files = []
-        for file, part in zip(self._files, parts, strict=False):
-            if not all(map(file.snapshot.grammar.is_import, part.imports or ())):
+        imports, files = defaultdict(list), []
+        for entry in filter(str.strip, revision.imports or ()):
+            named = re.fullmatch(r"([^\s:]+|[^:{]+\.\w+): (.*)", entry.strip(), re.DOTALL)
+            path, statement = named.groups() if named else ("", entry)
+            imports[self._file_at(path)].append(statement)
+        for file in self._files:
+            if not all(map(file.snapshot.grammar.is_import, imports[file])):
                 raise _UnusableError("each entry of `imports` must be one import statement")
-            edits = [edit for replacement in part.edits for edit in self._edits(file, replacement)]
-            edited = FileEdits(file.snapshot, file.snapshot.syntax.with_imports(edits, part.imports or ()))
+            replacements = (each for each in revision.edits if self._file_at(each.path) is file)
+            edits = [edit for replacement in replacements for edit in self._edits(file, replacement)]
+            edited = FileEdits(file.snapshot, file.snapshot.syntax.with_imports(edits, imports[file]))
             if file is self._own or edited.edits:
                 files.append(edited)
-        added = {file.before.path: file for part in parts for file in map(self._added, part.new_files or ())}
+        added = {file.before.path: file for file in map(self._added, revision.new_files or ())}
         return Candidate(Patch((*files, *added.values())), "", "model")
 
     def _added(self, file: _NewFile) -> FileEdits:
@@ -329,15 +307,17 @@ class _RevisionRequest:
         return _around(file.snapshot.data, edit, secrets)
 
     def _locate(self, file: _ShownLines, replacement: _Replacement) -> Span:
-        snapshot, quote = file.snapshot, self.masker.reveal(replacement.quote)
+        snapshot, lines, quote = file.snapshot, file.snapshot.lines, self.masker.reveal(replacement.quote)
         if file is self._own:
-            shown = Span(snapshot.lines.start(file.rows[0]), snapshot.lines.span(file.rows[-1]).end)
+            shown = snapshot.line_range(file.rows[0] + 1, file.rows[-1] + 1)
             imports = tuple(statement.span for statement in snapshot.syntax.imports())
             places = find_quote(snapshot, (shown,), quote) or find_quote(snapshot, imports, quote)
         else:
-            places = [place for run in file.runs for place in find_quote(snapshot, (run,), quote)]
+            # A quote may run over blank lines that were left out.
+            blank = (row for row in range(file.rows[0], file.rows[-1]) if not lines.text(row).strip())
+            places = find_quote(snapshot, lines.runs(sorted({*file.rows, *blank})), quote)
         row = None if replacement.line is None else file.rows[0] + replacement.line - 1
-        places = [place for place in places if snapshot.lines.line_of(place.start) == row] or places
+        places = [place for place in places if lines.line_of(place.start) == row] or places
         if file is self._own:
             for span in (snapshot.syntax.statements_over(self._finding.span), self._finding.span):
                 places = [place for place in places if place.overlaps(span)] or places

@@ -2,13 +2,10 @@
 
 import asyncio
 import json
-import posixpath
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from os.path import relpath
-from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
@@ -17,6 +14,7 @@ from reflect_lsp.critique.earlier_findings import moved_finding
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Declined, Failure, Finding, Fix, Usage, UsageError
 from reflect_lsp.fix.combine import patch_of
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
+from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import WriteError, append_line
@@ -109,6 +107,8 @@ class Refinement:
     failures: tuple[Failure, ...] = ()
     notes: tuple[str, ...] = ()
     written: bool = False
+    diff: str = field(default="", repr=False)
+    """It covers every file that is edited."""
 
     @property
     def changed(self) -> bool:
@@ -125,29 +125,12 @@ class Refinement:
         return self.best.snapshot.file_text
 
     @property
-    def diff(self) -> str:
-        """Returns the diff of every file that is edited."""
-        return "".join(file.diff(self._name_of(file.before)) for file in self.patch.files)
-
-    def _name_of(self, file: Snapshot) -> str:
-        own = self.original.snapshot.path
-        if own is None or file.path is None or file.path == own:
-            return self.name
-        way = Path(relpath(file.path, own.parent)).as_posix()
-        return posixpath.normpath(posixpath.join(posixpath.dirname(self.name), way))
-
-    @property
     def remaining(self) -> tuple[Finding, ...]:
         return self.best.findings
 
     @property
     def edits(self) -> tuple[Edit, ...]:
         return minimal_edits(self.original.snapshot.data, self.best.snapshot.data)
-
-
-class _StopError(Exception):
-    def __init__(self, failure: Failure) -> None:
-        self.reason = _STOPS[failure.kind]
 
 
 class Refine:
@@ -176,7 +159,7 @@ class Refine:
         self._lessons: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._failures: list[Failure] = []
         self._notes: dict[str, None] = {}
-        self._critiqued = Usage()
+        self._units = Usage()
 
     async def run(self) -> Refinement:
         """Raises UsageError."""
@@ -188,24 +171,25 @@ class Refine:
         try:
             async with asyncio.timeout(_DEFAULT_SECONDS if seconds is None else seconds):
                 return self.result(await self._search())
-        except _StopError as stop:
-            return self.result(stop.reason)
+        except UncheckedError as error:
+            return self.result(_STOPS[error.failure.kind])
         except TimeoutError:
             return self.result("timeout")
 
     def result(self, stop_reason: StopReason) -> Refinement:
         """Ends the run, and logs it."""
-        seen = self._critiqued
-        usage = replace(
-            self._budget.usage, units_reviewed=seen.units_reviewed, units_cached=seen.units_cached
-        )
-        name = self._context.name_of(self._original.snapshot) or "untitled"
-        for unfinished in self._rounds[-1:]:
-            unfinished.score = self._best.score
-        done = Refinement(self._original, self._best, stop_reason, tuple(self._rounds), usage, name)
-        self._context.learning.memory.add_refine(self._best.score, len(self._rounds), stop_reason)
+        original, best, rounds = self._original, self._best, tuple(self._rounds)
+        for unfinished in rounds[-1:]:
+            unfinished.score = best.score
+        diff = "".join(file.diff(self._name_of(file.before)) for file in patch_of(best.fixes).files)
+        usage, name = self._budget.usage + self._units, self._name_of(original.snapshot)
+        done = Refinement(original, best, stop_reason, rounds, usage, name, diff=diff)
+        self._context.learning.memory.add_refine(best.score, len(rounds), stop_reason)
         self._log(done)
         return replace(done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(self._notes))
+
+    def _name_of(self, file: Snapshot) -> str:
+        return self._context.name_of(file) or "untitled"
 
     async def _search(self) -> StopReason:
         self._on_step("critiquing")
@@ -218,7 +202,7 @@ class Refine:
         for number in range(1, settings.max_rounds + 1):
             self._rounds.append(this := Round(number, len(current.findings)))
             best_before = self._best
-            children, dead_end = await self._expand(current, this)
+            children, dead_end = await self._expand(current)
             this.score = self._best.score
             if self._is_approved(self._best):
                 return "approved"
@@ -231,25 +215,20 @@ class Refine:
             unexplored = [version for version in unexplored if version is not current]
         return "max_rounds"
 
-    async def _expand(
-        self, parent: ScoredVersion, this: Round
-    ) -> tuple[list[ScoredVersion], StopReason | None]:
+    async def _expand(self, parent: ScoredVersion) -> tuple[list[ScoredVersion], StopReason | None]:
         """Returns the new versions, and the reason to stop if asking again cannot bring any."""
         children: list[ScoredVersion] = []
         taken: set[Contents] = set()
-        attempts: list[Attempt] = []
-        revised = parent
         for _ in range(self._context.settings.breadth):
-            revised, attempts = await self._revise(parent, this, taken)
-            failure = next((attempt.failure for attempt in attempts if attempt.failure), None)
+            revised, attempts = await self._revise(parent, taken)
             is_new = revised.contents not in self._seen
             if is_new:
                 self._seen.add(revised.contents)
-                self._on_step(f"round {this.number}: critiquing")
+                self._on_step(f"round {len(self._rounds)}: critiquing")
                 children.append(child := await self._assess(revised))
                 self._note_if_worse(parent, child)
-            if failure:
-                raise _StopError(failure)
+            if attempts and (failure := attempts[-1].failure):
+                raise UncheckedError(failure)
             if not is_new or self._is_approved(self._best):
                 break
         if children:
@@ -260,27 +239,27 @@ class Refine:
         return [], None if revised is parent and may_differ else "stalled"
 
     async def _revise(
-        self, parent: ScoredVersion, this: Round, taken: set[Contents]
+        self, version: ScoredVersion, taken: set[Contents]
     ) -> tuple[ScoredVersion, list[Attempt]]:
         """Fixes a version's findings one on top of the other, the worst first."""
-        version, attempts = parent, []
-        pending = sorted(parent.findings, key=lambda f: (SEVERITIES.index(f.severity), f.rule != UNMET_GOAL))
-        avoid = frozenset(taken)
+        this, attempts, avoid = self._rounds[-1], [], frozenset(taken)
+        pending = sorted(version.findings, key=lambda f: (SEVERITIES.index(f.severity), f.rule != UNMET_GOAL))
         while pending:
             finding = pending.pop(0)
-            self._on_step(f"round {this.number}: fixing {finding.rule} at {finding.position.words}")
+            subject = f"{finding.rule} at {finding.position.words}"
+            self._on_step(f"round {this.number}: fixing {subject}")
             attempts.append(attempt := await self._attempt(finding, version, avoid))
             if attempt.failure:
                 self._failures.append(attempt.failure)
                 break
             self._tried.add(finding.id)
             if not attempt.fix:
-                line = f"{finding.rule} at {finding.position.words}: {attempt.reason}"
+                line = f"{subject}: {attempt.reason}"
                 this.declined += [] if avoid or line in this.declined else [line]
                 continue
             edits, after = (own := attempt.fix.patch.files[0]).edits, own.after
             taken.add(contents_of(attempt.fix.patch.results))
-            this.changed.append(f"{finding.rule} at {finding.position.words}: {attempt.fix.title}")
+            this.changed.append(f"{subject}: {attempt.fix.title}")
             fixes = (*version.fixes, (finding, attempt.fix))
             version = ScoredVersion(after, stretch(version.selection, edits), fixes=fixes)
             pending = [moved for other in pending if (moved := moved_finding(other, edits, after))]
@@ -313,7 +292,8 @@ class Refine:
         target = Target(version.snapshot, version.selection)
         job = Job((target,), self._budget, self._goal, bool(self._goal), follows_model=version.follows_model)
         report = await Review(self._context.with_buffers(version.others), job).run()
-        self._critiqued += report.usage
+        counts = report.usage
+        self._units += Usage(units_reviewed=counts.units_reviewed, units_cached=counts.units_cached)
         self._failures += report.failures
         self._notes |= dict.fromkeys(report.notes)
         findings = _for_refining(report.findings, version)
@@ -322,7 +302,7 @@ class Refine:
         if version is self._original:
             self._original = self._best = assessed
         if failure := next((failure for failure in report.failures if failure.kind != "usage"), None):
-            raise _StopError(failure)
+            raise UncheckedError(failure)
         if assessed.rank > self._best.rank:
             self._best = assessed
         return assessed

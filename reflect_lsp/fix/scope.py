@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
@@ -43,16 +42,10 @@ class _Edited:
         end = lines.start(lines.line_of(end) + 1) if end == lines.whole(bounds).end else end
         self.inside = [edit for edit in file.edits if Span(bounds.start, end).contains(edit.span)]
         old = cover([bounds, *(edit.span for edit in self.inside)])
-        self.spans = old, stretch(old, file.edits)
-        """These are the bounds, before and after."""
-
-    @cached_property
-    def old(self) -> list[Statement]:
-        return self.before.syntax.statements_in(self.spans[0])
-
-    @cached_property
-    def new(self) -> list[Statement]:
-        return self.after.syntax.statements_in(self.spans[1])
+        sides = (self.before.syntax, old), (self.after.syntax, stretch(old, file.edits))
+        self.old, self.new = (syntax.statements_in(span) for syntax, span in sides)
+        self.functions = [syntax.functions_in(span) for syntax, span in sides]
+        """These lie within the bounds, before and after."""
 
 
 async def scope_problem(context: Context, task: Task, candidate: Candidate) -> str | None:
@@ -165,10 +158,8 @@ def _comments(edited: _Edited) -> str | None:
 def _other_units(edited: _Edited) -> str | None:
     """Catches what lands in another unit by its indentation, though written inside the bounds."""
     finding, before = edited.task.finding, edited.before
-    own = [
-        *(before.unit_at(one.span.start) for one in (finding, *edited.task.others)),
-        *(before.units_over(edited.task.bounds) if edited.for_goal else ()),
-    ]
+    own = [before.unit_at(one.span.start) for one in (finding, *edited.task.others)]
+    own += before.units_over(edited.task.bounds) if edited.for_goal else ()
     if own[0].kind == "block":
         # Any edit may move the cuts between blocks, and add a section. `_outside` holds it to its lines.
         return None
@@ -191,10 +182,7 @@ def _other_units(edited: _Edited) -> str | None:
 
 
 def _signatures(edited: _Edited) -> str | None:
-    old, new = (
-        [(f.name, f.parameters) for f in snapshot.syntax.functions_in(span)]
-        for snapshot, span in zip((edited.before, edited.after), edited.spans, strict=True)
-    )
+    old, new = ([(function.name, function.parameters) for function in some] for some in edited.functions)
     symbols = {unit.name for unit in edited.before.units}
     flagged = edited.task.finding.span.start
     is_about_header = any(s.kind == "definition" and s.head.start <= flagged < s.head.end for s in edited.old)
@@ -215,14 +203,12 @@ def _gutted(edited: _Edited) -> str | None:
     def grew(test: Callable[[Statement], bool]) -> bool:
         return sum(map(test, edited.new)) > sum(map(test, edited.old))
 
-    def hollow(snapshot: Snapshot, span: Span) -> int:
-        return sum(function.does_nothing for function in snapshot.syntax.functions_in(span))
-
     if grew(lambda s: s.kind == "stub"):
         return "it puts a stub in place of working code"
     if grew(lambda s: s.is_unreachable):
         return "it makes code unreachable"
-    if hollow(edited.after, edited.spans[1]) > hollow(edited.before, edited.spans[0]):
+    had, has = (sum(function.does_nothing for function in some) for some in edited.functions)
+    if has > had:
         return "it guts the function's body"
     old, new = ([s.tokens for s in some if s.kind == "docstring"] for some in (edited.old, edited.new))
     if len(new) < len(old) or (old != new and edited.task.finding.method == "run"):

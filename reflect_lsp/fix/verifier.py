@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, analyse
@@ -26,7 +25,7 @@ _LONGEST_QUOTE = 300
 
 
 class UncheckedError(Exception):
-    """A check could not be made, so the candidate is neither good nor bad."""
+    """A tool, a run or the model failed, so the code in question is neither good nor bad."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
@@ -45,7 +44,7 @@ class Rejected:
 class Verifier:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._seen: WeakKeyDictionary[Snapshot, list[Finding]] = WeakKeyDictionary()
+        self._seen: dict[tuple[Snapshot, ...], list[Finding]] = {}
 
     async def verify(self, task: Task, candidate: Candidate) -> Fix | Rejected:
         """Runs the checks, the cheapest first, and stops at a failure. Raises UncheckedError.
@@ -95,12 +94,10 @@ class Verifier:
         before = self._context.with_buffers(patch.originals)
         paths = await direct_users(before, [(file.before, file.after) for file in patch.files])
         users = list(filter(None, map(before.head.find, paths)))
-        judged = [*patch.originals, *users]
         # What the tools say of several files depends on which versions they meet in.
-        seen = self._seen if len(judged) == 1 else dict[Snapshot, list[Finding]]()
-        if judged[0] not in seen:
-            seen[judged[0]] = await _faults(before, judged)
-        old = seen[judged[0]]
+        if (judged := (*patch.originals, *users)) not in self._seen:
+            self._seen[judged] = await _faults(before, judged)
+        old = self._seen[judged]
         new = await _faults(before.with_buffers(patch.results), [*patch.results, *users])
         checks = {"syntax": self._syntax(findings[0], patch, old, new)}
         if checks["syntax"].status == "failed":
@@ -139,13 +136,11 @@ class Verifier:
         return self._context.language_of(fault.snapshot).analysers.get(fault.engine, "lint")
 
     def _syntax(self, finding: Finding, patch: Patch, old: list[Finding], new: list[Finding]) -> Check:
-        had, has = (
-            [f for f in some if (f.path, f.rule) == (finding.path, SYNTAX_ERROR)] for some in (old, new)
-        )
+        wanted = finding.path, SYNTAX_ERROR
+        had, has = ([fault for fault in some if (fault.path, fault.rule) == wanted] for some in (old, new))
         if had and finding.rule != SYNTAX_ERROR and finding.snapshot.syntax.has_error():
-            return Check(
-                "failed", f"nothing can be checked until the syntax error at line {had[0].line} is fixed"
-            )
+            reason = f"nothing can be checked until the syntax error at line {had[0].line} is fixed"
+            return Check("failed", reason)
         if has and len(has) >= len(had) + (finding.rule != SYNTAX_ERROR):
             return Check("failed", f"line {has[0].line} of the result: {has[0].message}")
         for file in patch.files[bool(has) :]:
@@ -226,25 +221,19 @@ def _signature(snapshot: Snapshot, unit: Unit) -> Tokens:
 async def direct_users(context: Context, pairs: Sequence[tuple[Snapshot, Snapshot]]) -> list[Path]:
     """Lists the other files of their languages that spell a name which some edits redefine."""
     # In a result that no longer parses, any definition may seem to be gone.
-    sound = (
-        (old, new) for old, new in pairs if old.path and new.syntax.has_error() <= old.syntax.has_error()
-    )
-    names = {name for pair in sound for name in redefined(*pair)}
+    sound = ((old, new) for old, new in pairs if new.syntax.has_error() <= old.syntax.has_error())
+    names = {name for old, new in sound if old.path for name in redefined(old, new)}
     edited, families = {old.path for old, _ in pairs}, {context.language_of(old).family for old, _ in pairs}
     paths = (path for path in await context.head.mentioning(context.root, names) if path not in edited)
-    grammars = ((path, context.head.grammar_of(path)) for path in paths)
-    return [
-        path for path, grammar in grammars if grammar and context.languages[grammar.name].family in families
-    ]
+    grammars = {path: grammar for path in paths if (grammar := context.head.grammar_of(path))}
+    return [path for path, grammar in grammars.items() if context.languages[grammar.name].family in families]
 
 
 def _imports_added_file(fault: Finding, patch: Patch) -> bool:
     snapshot = fault.snapshot
     modules = {file.after.grammar.module_name(file.after.path) for file in patch.added if file.after.path}
-    is_named = modules.intersection(re.findall(r"[\w-]+", snapshot.slice(fault.span)))
-    return bool(is_named) and any(
-        statement.span.contains(fault.span) for statement in snapshot.syntax.imports()
-    )
+    is_an_import = any(statement.span.contains(fault.span) for statement in snapshot.syntax.imports())
+    return is_an_import and not modules.isdisjoint(re.findall(r"[\w-]+", snapshot.slice(fault.span)))
 
 
 def _brought_in(patch: Patch, old: list[Finding], new: list[Finding]) -> list[Finding]:

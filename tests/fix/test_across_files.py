@@ -89,6 +89,14 @@ def test_every_format_carries_both_files_or_neither_and_a_rerun_asks_nothing(sho
     assert again.patch.patch.files[1].after.text == "import os\n\n" + NEW_TAX and len(model.requests) == count
 
 
+def test_a_quote_in_another_file_may_run_over_a_blank_line(shop, model):
+    shop.write("shop/tax.py", TAX.replace("cent\n", "cent\n\n"))
+    both = in_tax("20  # per cent\n\n    return net +", "len(country)  # per cent\n\n    return 0 + net +")
+    model.on("revision", {"edits": (CALL, PARAMETER, both)})
+    [finding] = reflect_lsp.review("shop/cart.py", suggest=True).findings
+    assert both["replacement"] in finding.patch.patch.files[1].after.text
+
+
 BAD = {
     "the flagged statement stays": ((PARAMETER, RATE), "leaves the flagged code"),
     "a caller breaks": ((CALL, parameters("net: int, country: str"), RATE), "shop/bill.py:5"),

@@ -172,6 +172,11 @@ def test_what_cannot_be_a_test_is_declined(shop, witness, reason):
     assert not (shop.root / "tests").exists()
 
 
+def test_a_test_file_that_does_not_parse_is_named(shop):
+    shop.write("tests/test_cart.py", "import shop\ndef test(:\n")
+    assert "(test_cart.py, line 2)" in keep(shop)
+
+
 def test_a_test_that_would_fail_for_another_reason_is_not_written(shop):
     shop.write("tests/test_tax.py", PYTEST)
     witness = "import pickle\nassert 'LIMIT' in globals() or 1 / 0\n" + WITNESS

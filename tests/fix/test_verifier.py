@@ -236,6 +236,11 @@ def test_a_second_try_learns_from_the_first_and_the_fix_is_cached(project, model
     assert len(model.requests) == asked
 
 
+def test_a_reply_with_half_a_character_is_cached_too(project, model):
+    assert offered(project, model, revision(GOOD, lesson="\ud83d")) == SOURCE.replace(*GOOD)
+    assert offered(project, model, revision()) == SOURCE.replace(*GOOD)
+
+
 def test_a_finding_whose_place_is_unsure_gets_no_fix(project, model):
     assert offered(project, model, revision(GOOD), quote="len(items) - 1") is None
     assert model.asked("revision") == []

@@ -10,7 +10,7 @@ import symtable
 import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from reflect_lsp.findings import Declined, Finding
@@ -43,20 +43,16 @@ async def proof(finding: Finding, head: Revision, root: Path) -> Proof | Decline
     if module.suffix != ".py" or not all(map(str.isidentifier, name.split("."))):
         return Declined(f"a test cannot import {module.name} by its name")
     shown = file.path.relative_to(root).as_posix()
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            tree = ast.parse(file.text)
-        except (SyntaxError, ValueError, RecursionError):
-            return Declined(f"{shown} cannot be parsed")
-        try:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(file.text, shown)
             source, imports = _body_of(finding.witness or "", finding.snapshot, name)
             if known := _holder(tree, source):
                 return Proof(Patch(), f"{shown}::{known}")
             patch, test = _added(finding, file, like, source, imports)
-            ast.parse(patch.files[0].after.text)
-        except (SyntaxError, ValueError, RecursionError) as error:
-            reason = error.msg if isinstance(error, SyntaxError) else error
-            return Declined(f"its witness cannot be made a test: {reason}")
+            ast.parse(patch.files[0].after.text, shown)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        return Declined(f"its witness cannot be made a test: {error}")
     return Proof(patch, f"{shown}::{test}")
 
 
@@ -77,7 +73,7 @@ def _added(
 ) -> tuple[Patch, str]:
     """Returns the patch, in the style of another file, and the test's name within its own."""
     tree, step = ast.parse(file.text), _step_of(like)
-    name = next(name for name in _names(finding) if not re.search(rf"\b{name}\b", file.text))
+    name = _test_name(finding, file)
     cases = _test_cases(tree)
     uses_unittest = like.data.count(b"TestCase") > 0 and not re.search(r"(?m)^(async )?def test", like.text)
     source = _for_unittest(source) if cases or uses_unittest else source
@@ -140,15 +136,15 @@ def _end_row(file: Snapshot, tree: ast.Module) -> int:
     return file.lines.line_of(len(file.data.rstrip())) + 1
 
 
-def _names(finding: Finding) -> Iterator[str]:
+def _test_name(finding: Finding, file: Snapshot) -> str:
     """A test is named after the function, and then after what goes wrong in it."""
     subject = _words(finding.symbol)
     clause = re.split(r"[,;:]\s|\.\s", MASK.sub("", finding.message))[0]
     said = (word for word in _words(clause) if word not in _FILLERS)
     words = ["test", *subject, *itertools.dropwhile(subject.__contains__, said)]
-    name = textwrap.wrap(" ".join(words), _LONGEST_NAME)[0].replace(" ", "_")
-    yield (name := _LOOSE_ENDS.sub("", name))
-    yield from (f"{name}_{number}" for number in itertools.count(2))
+    stem = _LOOSE_ENDS.sub("", textwrap.wrap(" ".join(words), _LONGEST_NAME)[0].replace(" ", "_"))
+    names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+    return next(name for name in names if not re.search(rf"\b{name}\b", file.text))
 
 
 def _words(text: str) -> list[str]:

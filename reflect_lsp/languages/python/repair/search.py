@@ -53,8 +53,6 @@ class Localization:
     near_misses: tuple[Span, ...] = ()
     """Edits of this code make the seed pass, and leave another example failing."""
     trials: int = 0
-    is_complete: bool = True
-    """It is false when a limit came before every rival of the best cure was tried."""
 
 
 async def localize(
@@ -114,16 +112,14 @@ async def _search(runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[Smal
     """Tries edits in the order of their costs."""
     snapshot, deadline = runner.snapshot, time.monotonic() + 2 * runner.context.launch.settings.run_timeout
     cures, near_misses = list[SmallEdit](), list[Span]()
-    cold_trials, trials, is_complete = 0, 0, True
+    cold_trials, trials = 0, 0
     plan = cache(partial(_plan, runner, symptoms))
     for small in queue:
         if cures and (small.is_undoing or small.cost > cures[0].cost + _MARGIN):
             break
         if trials >= _MOST_TRIALS or time.monotonic() > deadline:
-            is_complete = False
             break
         if not runner.swap_for(small.edit) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
-            is_complete = False
             continue
         unit, trials = snapshot.unit_at(small.focus.start), trials + 1
         examples, options = plan(unit)
@@ -135,7 +131,7 @@ async def _search(runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[Smal
             cures.append(replace(small, edit=trimmed(snapshot.data, small.edit)))
         else:
             near_misses.append(small.focus)
-    return Localization((), tuple(cures), tuple(near_misses), trials, is_complete)
+    return Localization((), tuple(cures), tuple(near_misses), trials)
 
 
 def _plan(runner: ModuleRunner, symptoms: Symptoms, unit: Unit) -> tuple[list[Example], RunOptions]:
@@ -208,10 +204,8 @@ class Locator:
         for path, snapshot in product.items():
             own = [self._passes[place] for place in seed.executed if place[0] == path]
             classes = (unit.name for unit in snapshot.units if unit.kind == "class")
-            is_named = names.intersection(
-                [*map(nodes.assigned_name, nodes.module_statements(snapshot)), *classes]
-            )
-            if own or is_named or len(product) == 1:
+            defined = [*map(nodes.assigned_name, nodes.module_statements(snapshot)), *classes]
+            if own or names.intersection(defined) or len(product) == 1:
                 ranks[path] = min(own, default=math.inf)
         return sorted(ranks, key=ranks.__getitem__)[:_MOST_FILES]
 
@@ -224,11 +218,8 @@ class Locator:
             refuses = outcome.error == "TypeError" and outcome.message.startswith(f"{unit.symbol}() ")
             lacks = is_absent and re.match(rf"(type object )?'{re.escape(unit.name)}' ", outcome.message)
             if (refuses or lacks) and (top := nodes.statement_of(snapshot, unit)):
-                return [
-                    Suspect(
-                        snapshot, nodes.header(nodes.definition_of(top)), "the test's call does not fit it"
-                    )
-                ]
+                head = nodes.header(nodes.definition_of(top))
+                return [Suspect(snapshot, head, "the test's call does not fit it")]
         return []
 
     def _likelier_outside(self, path: str, top: Suspect, targets: Mapping[str, Target]) -> list[Suspect]:
@@ -309,8 +300,7 @@ async def _choose(runner: ModuleRunner, symptoms: Symptoms, found: Localization)
     """
     cures = found.cures
     if not cures:
-        cut_short = "" if found.is_complete else ", and the search reached its limit"
-        return [Declined(f"none of {found.trials} small edits makes the examples pass{cut_short}")]
+        return [Declined(f"none of the {found.trials} small edits that were tried makes the examples pass")]
     if cures[0].is_undoing:
         return [_candidate(runner, cures[0])]
     rivals = [cure for cure in cures if cure.cost <= cures[0].cost + _MARGIN][:_MOST_RIVALS]
