@@ -10,14 +10,13 @@ from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.combine import FixStack, fixed_together
-from reflect_lsp.fix.fixer import Fixer, why_only_suggested
-from reflect_lsp.fix.proofs import keep_proofs
+from reflect_lsp.fix.fixer import Fixer, keep_proofs, why_only_suggested
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report import Summary
 from reflect_lsp.store.writing import WriteError, write_sources
 from reflect_lsp.text import Patch, Snapshot
-from reflect_lsp.text.edits import minimal_edits, stretch
+from reflect_lsp.text.spans import minimal_edits, stretch
 
 
 class FollowUp:

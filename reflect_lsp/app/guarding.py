@@ -12,8 +12,8 @@ from reflect_lsp.critique.matching import unpaired
 from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
 from reflect_lsp.repo import Change, History, StoredTree, Tree
+from reflect_lsp.settings import has_tools
 from reflect_lsp.settings.files import tool_table
-from reflect_lsp.settings.languages import has_tools
 from reflect_lsp.settings.loading import load_settings, wrong_setting
 from reflect_lsp.store import dismissals
 from reflect_lsp.text import Edit, Snapshot, Span

@@ -12,7 +12,7 @@ from reflect_lsp.languages.python.language import LANGUAGE as PYTHON
 from reflect_lsp.languages.python.tools.kinds import SHEBANG as PYTHON_SHEBANG
 from reflect_lsp.repo import Tree
 from reflect_lsp.repo.file_kinds import is_prose, why_never_read
-from reflect_lsp.settings.languages import BY_NAME, SCRIPT_SUFFIXES, STUB, TEXT, Known, has_tools, known_for
+from reflect_lsp.settings import BY_NAME, SCRIPT_SUFFIXES, STUB, TEXT, Known, has_tools, known_for
 from reflect_lsp.text import Grammar
 from reflect_lsp.text.comments import has_known_comments
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from reflect_lsp.app.dependents import base_for_tools
 from reflect_lsp.app.guarding import added_comments, blanked
+from reflect_lsp.app.incremental import ToolCache, base_for_tools
 from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
-from reflect_lsp.app.tool_cache import ToolCache
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
@@ -18,9 +17,9 @@ from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Repor
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.repo import Change
-from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings import has_tools
 from reflect_lsp.text import Snapshot, Span
-from reflect_lsp.text.edits import minimal_edits, shift, stretch
+from reflect_lsp.text.spans import minimal_edits, shift, stretch
 
 _UNHEEDED = "this change adds a comment that would silence it, which counts once it is merged"
 _ELSEWHERE = "the same code passed before this change, so the cause is in what it uses"

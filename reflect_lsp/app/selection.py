@@ -11,7 +11,7 @@ from reflect_lsp.findings import Failure, Report, Reviewed, Skipped, listed
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
 from reflect_lsp.repo.work_tree import without_foreign
-from reflect_lsp.settings.languages import BY_NAME, STUB, has_tools, known_for
+from reflect_lsp.settings import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text import UnreadableError
 from reflect_lsp.text.snapshot import UnsupportedError

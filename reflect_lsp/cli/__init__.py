@@ -25,7 +25,7 @@ _MODULES = {
     "comment": "comment",
     "critics": "critics",
     **dict.fromkeys(("stats", "cache"), "stores"),
-    "eval": "evaluate",
+    "eval": "critics",
     "doctor": "doctor",
 }
 

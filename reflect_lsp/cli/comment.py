@@ -11,14 +11,7 @@ from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import option
 from reflect_lsp.cli.terminal import say
 from reflect_lsp.findings import UsageError
-from reflect_lsp.github.reading import (
-    default_name,
-    expect_committed,
-    find_target,
-    is_inside,
-    own_directory,
-    read_reports,
-)
+from reflect_lsp.github import reading
 from reflect_lsp.report.escaping import for_logs, well_formed
 
 
@@ -58,15 +51,15 @@ def comment_command(
             raise UsageError("name the report, which `review --output json=REPORT.json` writes")
         if name and not re.fullmatch(r"\w[\w./-]{0,99}", name):
             raise UsageError("--name takes up to 100 letters, digits and . / _ -, and starts with no sign")
-        directory = Path(directory).as_posix() if directory else own_directory()
-        if directory != "." and not is_inside(directory):
+        directory = Path(directory).as_posix() if directory else reading.own_directory()
+        if directory != "." and not reading.is_inside(directory):
             raise UsageError("--directory counts from the top of the repository, as in services/shop")
-        report = read_reports(reports, directory, shards or 1)
-        target = find_target(repository, pull_request, commit)
+        report = reading.read_reports(reports, directory, shards or 1)
+        target = reading.find_target(repository, pull_request, commit)
         if not commit:
-            expect_committed({finding.path for finding in report.findings})
+            reading.expect_committed({finding.path for finding in report.findings})
         with connect(_announce_wait) as client:
-            posted = post(client, target, report, name or default_name(directory, *parts))
+            posted = post(client, target, report, name or reading.default_name(directory, *parts))
     except UsageError as error:
         raise UsageError(_plain(str(error))) from None
     except GitHubError as error:

@@ -28,7 +28,7 @@ from reflect_lsp.model.errors import BudgetError, ModelError, TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import counted
 from reflect_lsp.sandbox import Guarantee, SandboxError, choose_sandbox
-from reflect_lsp.settings.languages import NAMES
+from reflect_lsp.settings import NAMES
 from reflect_lsp.settings.loading import PLANS, Flags
 from reflect_lsp.settings.places import absolute, config_file, find_repository, find_root
 from reflect_lsp.text import Snapshot, inert

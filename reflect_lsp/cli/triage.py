@@ -21,7 +21,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.report import Summary, counted, render, shown_path
 from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.escaping import as_json
-from reflect_lsp.settings.languages import NAMES
+from reflect_lsp.settings import NAMES
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.store.dismissals import FILE, update_dismissals
@@ -39,7 +39,7 @@ def prove_command(finding_id: str, diff: str | None, keep_proof: bool, printed: 
 
     It needs --run. Exits 1 when the finding is reproduced, 0 when it is refuted, and 3 when it stays unverified.
     """
-    from reflect_lsp.app.claim_check import prove
+    from reflect_lsp.app.callers import prove
 
     request = Request(diff=diff, keep_proof=keep_proof, settings=Flags(settings))
     try:

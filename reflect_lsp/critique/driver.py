@@ -8,11 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from reflect_lsp.critique.context import Context, Critic
-from reflect_lsp.critique.dismissals import identified, remember
+from reflect_lsp.critique.dismissals import identified, remember, unsilenced
 from reflect_lsp.critique.gate import Gate
-from reflect_lsp.critique.ignore_comments import unsilenced
-from reflect_lsp.critique.runs import RUNS, disproved
-from reflect_lsp.critique.tools import QUERIES, TOOLS
+from reflect_lsp.critique.tools import QUERIES, RUNS, TOOLS, disproved
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.dismissals import DismissalIndex, identified, statement_key
-from reflect_lsp.critique.ignore_comments import is_ignored
+from reflect_lsp.critique.dismissals import DismissalIndex, identified, is_ignored, statement_key
 from reflect_lsp.critique.tools import MISSING_PACKAGE, missing_notes
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, SYNTAX_ERROR, UNMET_GOAL, Evidence, Finding, Report
 from reflect_lsp.jobs import Job

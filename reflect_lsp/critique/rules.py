@@ -17,7 +17,7 @@ from reflect_lsp.findings import CATEGORIES, RUN_RULES, Category, Failure, Findi
 from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
-from reflect_lsp.settings import RuleSetting, Settings
+from reflect_lsp.settings import CRITIC_NAMES, RuleSetting, Settings
 from reflect_lsp.settings.files import (
     Files,
     TableError,
@@ -27,7 +27,6 @@ from reflect_lsp.settings.files import (
     parse_toml,
     read_table,
 )
-from reflect_lsp.settings.languages import CRITIC_NAMES
 from reflect_lsp.text import Grammar
 from reflect_lsp.text.syntax import BadQueryError
 

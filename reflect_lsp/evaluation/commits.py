@@ -20,10 +20,9 @@ from typing import Any, TypeVar
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request
 from reflect_lsp.critique.context import name_in
-from reflect_lsp.critique.model.cache import CRITIC
+from reflect_lsp.critique.model.items import CRITIC
 from reflect_lsp.critique.model.judge import KIND as SECOND_OPINION
-from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
-from reflect_lsp.evaluation.cases import Commit, read_text
+from reflect_lsp.evaluation.campaign import Campaign, Commit, Score, aligned, read_text
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.findings import Failure, Finding, Report, UsageError
 from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
@@ -37,7 +36,7 @@ from reflect_lsp.repo.git import LINK, Repository
 from reflect_lsp.report.contract import evidence_json
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import Cache, digest
+from reflect_lsp.store.database import Cache, digest
 from reflect_lsp.store.writing import exclusively
 
 T = TypeVar("T")

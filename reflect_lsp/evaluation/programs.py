@@ -14,8 +14,7 @@ from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, Review
-from reflect_lsp.evaluation.campaign import Campaign, Score, aligned
-from reflect_lsp.evaluation.cases import MODULE, BuggyProgram
+from reflect_lsp.evaluation.campaign import MODULE, BuggyProgram, Campaign, Score, aligned
 from reflect_lsp.execution.results import RunError, RunRequest
 from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report, UsageError
 from reflect_lsp.fix.fixer import Fixer, bounds_of
@@ -26,7 +25,7 @@ from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import Snapshot
 
 _ARMS = {

@@ -9,7 +9,7 @@ from reflect_lsp.execution.reruns import FailedTest, rerun_failures
 from reflect_lsp.execution.results import Place, TestReport, mentions
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
 from reflect_lsp.text import Edit, Snapshot, Span, apply_edits
-from reflect_lsp.text.edits import line_edits
+from reflect_lsp.text.spans import line_edits
 
 _MOST_UNDONE = 5
 Cause = tuple[list[Suspect], list[FailedTest]]

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
-from reflect_lsp.execution.results import CRITIC, Place, RunRequest, SuiteResult, TestReport, clipped, some_of
+from reflect_lsp.execution.results import CRITIC, Place, RunRequest, SuiteResult, TestReport, clipped
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import (
     FAILING_DOCTEST,
@@ -23,6 +23,7 @@ from reflect_lsp.findings import (
     Related,
     Report,
     Reviewed,
+    listed,
 )
 from reflect_lsp.repo.git import is_pointer
 
@@ -62,7 +63,7 @@ class RunCritic:
         failures = [failure for failure in failures if failure not in self._unchecked]
         for since, how in (("before", "alike"), (None, "in another way")):
             if labels := [f.label for f in failures if self._is_old(f) and f.since == since]:
-                yield Report(notes=(f"Failing {how} before this change: {some_of(labels)}",))
+                yield Report(notes=(f"Failing {how} before this change: {listed(labels, 3)}",))
         causes = await self._causes(tested, [failure for failure in failures if not self._is_old(failure)])
         if not any(report.failing for report in self._unchecked):
             head.keep_unsure()
@@ -73,7 +74,7 @@ class RunCritic:
                 explained[0] = await retold(head, explained[0])
             yield self._report(suspects, explained, [rival for rival in rivals if rival])
         if labels := [report.label for report in self._flaky]:
-            yield Report(notes=(f"Flaky, since it did not fail alike when run again: {some_of(labels)}",))
+            yield Report(notes=(f"Flaky, since it did not fail alike when run again: {listed(labels, 3)}",))
         for report in self._unchecked_reports() if job.budget else ():
             yield report
 
@@ -173,7 +174,7 @@ class RunCritic:
         for report, reason in self._unchecked.items():
             alike[reason, report.is_optional and report.rule != FAILING_DOCTEST].append(report)
         for (reason, is_optional), some in alike.items():
-            labels = some_of([report.label for report in some])
+            labels = listed([report.label for report in some], 3)
             if is_optional:
                 yield Report(notes=(f"{labels} could not be run, and names no changed code: {reason}",))
                 continue
@@ -206,7 +207,7 @@ class RunCritic:
         remarks = {
             _KINDS[seed.rule]: describe(head, seed),
             "before": AT_THE_BASE.get(seed.since or ""),
-            "also failing": some_of([other.label for other in others]),
+            "also failing": listed([other.label for other in others], 3),
             "why here": top.reason,
             "if the change is meant": f"update {seed.label}" if seed.since == "change" else "",
             "caveat": _ILLUSTRATES if illustrates else "",

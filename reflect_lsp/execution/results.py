@@ -1,11 +1,11 @@
 """Defines what an adapter is asked and what it answers. Files are named by their paths from the version's root."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reflect_lsp.findings import FAILING_TEST, listed
+from reflect_lsp.findings import FAILING_TEST
 
 Frame = tuple[str, int]
 """It names a file of the project, and a line counted from 1."""
@@ -178,10 +178,6 @@ def hung(suite: str, name: str, seconds: float) -> TestReport:
 def clipped(text: str, width: int) -> str:
     text = " ".join(text.split()) if "\n" in text else text
     return text if len(text) <= width else text[: width - 3] + "..."
-
-
-def some_of(labels: Sequence[str], most: int = 3) -> str:
-    return listed(labels, most)
 
 
 def mentions(text: str, name: str) -> bool:

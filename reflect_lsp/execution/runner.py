@@ -18,7 +18,7 @@ from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, R
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
-from reflect_lsp.settings.languages import KNOWN
+from reflect_lsp.settings import KNOWN
 from reflect_lsp.text import Patch, Snapshot
 
 COMMAND = "test-command"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import analyse
-from reflect_lsp.critique.earlier_findings import moved_edits, moved_finding
+from reflect_lsp.critique.matching import moved_edits, moved_finding
 from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Finding, Fix
 from reflect_lsp.fix.fixer import bounds_of
 from reflect_lsp.fix.scope import scope_problem
@@ -17,7 +17,7 @@ from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.processes import ToolError
 from reflect_lsp.text import Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
-from reflect_lsp.text.edits import minimal_edits, shift
+from reflect_lsp.text.spans import minimal_edits, shift
 
 _FEW = 4
 """So many are verified one by one, which also tries the other candidates of each."""

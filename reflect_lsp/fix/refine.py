@@ -10,7 +10,7 @@ from typing import Literal
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import Review
-from reflect_lsp.critique.earlier_findings import moved_finding
+from reflect_lsp.critique.matching import moved_finding
 from reflect_lsp.findings import SEVERITIES, UNMET_GOAL, Declined, Failure, Finding, Fix, Usage, UsageError
 from reflect_lsp.fix.combine import patch_of
 from reflect_lsp.fix.fixer import Attempt, Contents, Fixer, bounds_of, contents_of, described
@@ -19,7 +19,7 @@ from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.settings.places import state_folder
 from reflect_lsp.store.writing import WriteError, append_line
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.edits import minimal_edits, stretch
+from reflect_lsp.text.spans import minimal_edits, stretch
 
 StopReason = Literal[
     "approved",

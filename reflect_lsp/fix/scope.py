@@ -9,7 +9,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
 from reflect_lsp.jobs import Task
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
 from reflect_lsp.text import MASK, Edit, FileEdits, Snapshot, Span, Tokens, Unit, UnreadableError, cover
-from reflect_lsp.text.edits import stretch
+from reflect_lsp.text.spans import stretch
 from reflect_lsp.text.syntax import Statement
 
 _PLACEHOLDER = re.compile(

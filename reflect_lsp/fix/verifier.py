@@ -8,8 +8,7 @@ from pathlib import Path
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, analyse
 from reflect_lsp.critique.matching import brought_in
-from reflect_lsp.critique.runs import within_deadline
-from reflect_lsp.critique.tools import MISSING_PACKAGE
+from reflect_lsp.critique.tools import MISSING_PACKAGE, within_deadline
 from reflect_lsp.findings import CHECKS, SYNTAX_ERROR, UNMET_GOAL, Candidate, Check, Failure, Finding, Fix
 from reflect_lsp.fix.scope import changed_parameters, scope_problem
 from reflect_lsp.jobs import Job, Target, Task
@@ -18,7 +17,7 @@ from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import difference
 from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover, title_of
-from reflect_lsp.text.edits import stretch, written
+from reflect_lsp.text.spans import stretch, written
 
 _PASSED = Check("passed")
 _LONGEST_QUOTE = 300

@@ -16,15 +16,15 @@ from reflect_lsp.github.reading import (
     ReportedFailure,
     ReportedFinding,
     ReportedFix,
+    clipped,
     is_inside,
-    shortened,
 )
 from reflect_lsp.report import TOOL, Summary, counted
 from reflect_lsp.report.ci import folded_test, headed_list, within
 from reflect_lsp.report.escaping import code, fenced, prose, well_formed
 from reflect_lsp.text import Edit, LineIndex, Masker, Position, Span, UnreadableError, apply_edits, cover
-from reflect_lsp.text.edits import line_edits, unified
 from reflect_lsp.text.snapshot import MAX_BYTES
+from reflect_lsp.text.spans import line_edits, unified
 
 # Each file is a request, and a workflow's token has 1,000 an hour.
 _MOST_FILES = 100
@@ -211,7 +211,7 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
     if finding.since:
         yield f"- {_SINCE[finding.since]}"
     for evidence in finding.evidence:
-        kind, text = shortened(evidence.kind), shortened(evidence.text)
+        kind, text = clipped(evidence.kind), clipped(evidence.text)
         if "\n" in text.strip():
             yield f"- {prose(f'{kind}:')}\n\n{fenced(text.splitlines(), 'text')}"
         else:

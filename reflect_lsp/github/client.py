@@ -8,10 +8,10 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from githubkit import GitHub, TokenAuthStrategy
 from githubkit.exception import GraphQLFailed, RateLimitExceeded, RequestError, RequestFailed
@@ -22,6 +22,7 @@ from pydantic import AfterValidator, AliasPath, BaseModel, Field, TypeAdapter
 from reflect_lsp import __version__
 from reflect_lsp.findings import UsageError
 from reflect_lsp.github.reading import field_at, variable
+from reflect_lsp.settings.loading import is_http
 
 T = TypeVar("T")
 _Reader = Callable[[Response[Any]], T]
@@ -169,11 +170,9 @@ class Client:
 
 def _url(name: str) -> str:
     url = variable(name).rstrip("/")
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if not url or (parts.scheme in ("http", "https") and parts.hostname and parts.port != 0):
-            return url
-    raise UsageError(f"{name} must be an address that starts with https://")
+    if url and not is_http(url):
+        raise UsageError(f"{name} must be an address that starts with https://")
+    return url
 
 
 def _reason(response: Response[Any]) -> str:

@@ -21,18 +21,19 @@ from pydantic import AfterValidator, AliasPath, BaseModel, Field, ValidationErro
 from reflect_lsp.findings import SEVERITIES, Evidence, Grounding, ProofFile, Severity, UsageError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
-from reflect_lsp.report import clipped, counted, digest
+from reflect_lsp.report import counted, digest
 from reflect_lsp.report.escaping import well_formed
+from reflect_lsp.text import shortened
 
 _MOST_BYTES = 50_000_000
-shortened = partial(clipped, most=2000)
+clipped = partial(shortened, most=2000)
 
 
 def _from_top(path: str, info: ValidationInfo) -> str:
-    return path and well_formed(shortened(posixpath.normpath(posixpath.join(info.context or "", path))))
+    return path and well_formed(clipped(posixpath.normpath(posixpath.join(info.context or "", path))))
 
 
-Text = Annotated[str, AfterValidator(shortened)]
+Text = Annotated[str, AfterValidator(clipped)]
 Count = Annotated[int, Field(ge=0, lt=10**9)]
 Label = Annotated[str, Field(pattern=r"^[\w -]{1,40}$")]
 Ordinal = Annotated[int, Field(ge=1, lt=10**9)]
@@ -161,7 +162,7 @@ def read_reports(paths: Sequence[Path], directory: str, shards: int) -> JsonRepo
         hidden=dict(sum((Counter(report.hidden) for report in reports), Counter())),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         skipped=list({file.path: file for report in reports for file in report.skipped}.values()),
-        summary=shortened(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
+        summary=clipped(" ".join(dict.fromkeys(report.summary for report in reports if report.summary))),
         reviewed=[file for report in reports for file in report.reviewed],
         ran=ran if runs else None,
     )

@@ -13,9 +13,8 @@ from typing import Literal, Protocol, TypeVar
 from reflect_lsp.findings import Candidate, Declined, Finding, Related
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
-from reflect_lsp.settings import Settings
+from reflect_lsp.settings import BY_NAME, TEXT, Settings
 from reflect_lsp.settings.files import Files, tool_table
-from reflect_lsp.settings.languages import BY_NAME, TEXT
 from reflect_lsp.text import Grammar, Patch, Snapshot, Span
 
 PARSE_ERROR = "invalid-syntax"

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reflect_lsp.findings import Finding, Report
-from reflect_lsp.report import Summary, clipped, explanation, first_within, labelled, shown_path
-from reflect_lsp.text import Masker, inert
+from reflect_lsp.report import Summary, explanation, first_within, labelled, shown_path
+from reflect_lsp.text import Masker, inert, shortened
 
 MOST_CHARACTERS = 40_000
 MOST_FIXES = 30
@@ -107,7 +107,7 @@ def headings(found: Sequence[Finding]) -> list[str]:
 
 def within(entries: Sequence[str], room: int) -> str:
     """Joins as many of the entries as fit."""
-    short = (clipped(entry, _LONGEST_ENTRY) for entry in entries)
+    short = (shortened(entry, _LONGEST_ENTRY) for entry in entries)
     kept = first_within(short, room - len(_CUT) - 1, lambda entry: len(entry) + 1)
     return "\n".join([*kept, _CUT] if len(kept) < len(entries) else kept)
 

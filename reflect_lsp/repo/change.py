@@ -10,9 +10,9 @@ from typing import Self
 
 from reflect_lsp.repo.revision import Revision
 from reflect_lsp.repo.stored_tree import StoredTree
-from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings import has_tools
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit, cover
-from reflect_lsp.text.edits import line_edits, line_opcodes
+from reflect_lsp.text.spans import line_edits, line_opcodes
 
 _REMEMBERED = 600
 

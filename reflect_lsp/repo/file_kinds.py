@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from reflect_lsp.repo.work_tree import matcher
-from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings import known_for
 from reflect_lsp.text import UnreadableError
 from reflect_lsp.text.snapshot import MAX_BYTES, decode_text
 

@@ -13,7 +13,7 @@ from typing import Protocol, Self
 from reflect_lsp.repo import file_kinds
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.work_tree import OnError, WorkTree, ignored_files
-from reflect_lsp.settings.languages import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
+from reflect_lsp.settings import KNOWN, SCRIPT_SUFFIXES, STUB, has_tools
 from reflect_lsp.settings.places import has_marks, holds_home
 from reflect_lsp.text import Grammar, Masker, Patch, Snapshot, UnreadableError
 from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, check_size, to_utf8

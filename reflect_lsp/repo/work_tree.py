@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
+from reflect_lsp.settings.files import text_of_file
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 
 FOREIGN_NAMES = frozenset({".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"})
 FOREIGN_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
@@ -50,10 +51,7 @@ def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:
 
     @cache
     def patterns(folder: Path) -> Callable[[str], bool | None]:
-        try:
-            return matcher((folder / ".gitignore").read_text("utf-8-sig", "replace").splitlines())
-        except OSError:
-            return matcher([])
+        return matcher(text_of_file(folder / ".gitignore").splitlines())
 
     def ignored(path: Path, is_folder: bool) -> bool:
         for folder in (parent for parent in path.parents if parent.is_relative_to(top)):

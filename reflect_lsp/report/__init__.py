@@ -44,10 +44,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[:most] + "…"
-
-
 def first_within(items: Iterable[T], room: int, size: Callable[[T], int]) -> list[T]:
     """Returns as many of the first items as fit."""
     kept = []

@@ -8,12 +8,11 @@ from typing import Any
 from urllib.parse import quote
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.report import TOOL, Summary, clipped, counted, digest, explanation, labelled, shown_path
+from reflect_lsp.report import TOOL, Summary, counted, digest, explanation, first_within, labelled, shown_path
 from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, code, defused, fenced, for_logs, prose, well_formed
-from reflect_lsp.text import Edit, FileEdits, Masker, Snapshot, Span, apply_edits, cover
-from reflect_lsp.text.edits import line_edits
-from reflect_lsp.text.spans import UTF8
+from reflect_lsp.text import Edit, FileEdits, Masker, Snapshot, Span, apply_edits, cover, shortened
+from reflect_lsp.text.spans import UTF8, line_edits
 from reflect_lsp.version import VERSION
 
 Json = dict[str, Any]
@@ -257,14 +256,11 @@ def headed_list(heading: str, items: list[str], room: int) -> list[str]:
     return [f"### {heading}", "\n".join(shown)] if items else []
 
 
-def within(blocks: Iterable[str], total: int, room: int, noun: str = "item") -> Iterator[str]:
-    """Yields the first blocks that fit in so many bytes, and then counts the others."""
-    for index, block in enumerate(blocks):
-        room -= len(block.encode()) + 2
-        if room < 0:
-            yield f"\n**No room for {counted(total - index, f'more {noun}')}; the JSON report has them all.**"
-            return
-        yield block
+def within(blocks: Iterable[str], total: int, room: int, noun: str = "item") -> list[str]:
+    """Returns the first blocks that fit in so many bytes, and then counts the others."""
+    kept = first_within(blocks, room, lambda block: len(block.encode()) + 2)
+    more = counted(total - len(kept), f"more {noun}")
+    return [*kept, f"\n**No room for {more}; the JSON report has them all.**"] if len(kept) < total else kept
 
 
 def _place(summary: Summary, finding: Finding) -> str:
@@ -277,7 +273,7 @@ def _section(summary: Summary, finding: Finding) -> Iterator[str]:
     yield prose(labelled(finding))
     rows = snapshot.lines.covered(finding.span)[:_EXCERPT_LINES]
     hide = Masker(snapshot.text).hide
-    yield fenced([clipped(hide(snapshot.lines.text(row)), _WIDEST) for row in rows], snapshot.grammar.name)
+    yield fenced([shortened(hide(snapshot.lines.text(row)), _WIDEST) for row in rows], snapshot.grammar.name)
     if finding.explanation:
         yield prose(finding.explanation)
     yield "\n".join(f"- {prose(fact)}" for fact in _facts(replace(finding, explanation=None)))

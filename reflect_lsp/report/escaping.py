@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from reflect_lsp.text import inert
+from reflect_lsp.text.snapshot import to_utf8
 
 # GitHub finds mentions and links after it has undone backslashes, so only a character between stops them.
 _BREAK = "\u200b"
@@ -14,7 +15,6 @@ _AUTOMATIC = re.compile(r"(?i)@(?=\S)|[#!](?=\d)|:(?=//)|www(?=\.)|\bgh(?=-\d)")
 _MARKUP = re.compile(r"<(?=[A-Za-z/!?])|&(?=#?\w+;)|\](?=[(\[:])")
 _PUNCTUATION = re.compile(r"[\\`*_\[\]<>&|~$#!{}]|^[-+=/:]|(?<=\d)[.)](?!\S)")
 _CODE = re.compile(r"`([^`]*[^`\s][^`]*)`(?!`)")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def for_logs(text: str) -> str:
@@ -29,7 +29,7 @@ def as_json(document: Any) -> str:
 
 def well_formed(text: str) -> str:
     """Gives one line. A file's name may hold bytes that are no characters, which strict JSON readers reject."""
-    return _SURROGATE.sub("\ufffd", inert(text))
+    return to_utf8(inert(text)).decode()
 
 
 def defused(text: str) -> str:

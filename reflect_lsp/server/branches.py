@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.request import Request
-from reflect_lsp.critique.earlier_findings import is_unjudged, silenced
+from reflect_lsp.critique.matching import is_unjudged, silenced
 from reflect_lsp.findings import SEVERITIES, Finding, Report, UsageError
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.processes import ToolError
@@ -16,7 +16,7 @@ from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.report import counted
 from reflect_lsp.report.contract import report_json
-from reflect_lsp.report.hover import markdown
+from reflect_lsp.report.text import markdown
 from reflect_lsp.server.actions import commands_for
 from reflect_lsp.server.editor import Progress
 from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Result, Session

@@ -17,17 +17,15 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Declined, Finding, Report, UsageError
 from reflect_lsp.fix.combine import Rebase, patch_of
-from reflect_lsp.fix.fixer import Fixer, bounds_of
-from reflect_lsp.fix.proofs import proof_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of, proof_of
 from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Task
 from reflect_lsp.report import account, counted, outcome
 from reflect_lsp.report.contract import refinement_json, report_json
-from reflect_lsp.server.actions import FIX_ALL_TITLE, safe_fixes
+from reflect_lsp.server.actions import FIX_ALL_TITLE, Offer, safe_fixes
 from reflect_lsp.server.branches import Branches
 from reflect_lsp.server.documents import Document, path_of
 from reflect_lsp.server.editor import Progress
-from reflect_lsp.server.edits import Offer
 from reflect_lsp.server.reviews import Reviews
 from reflect_lsp.server.session import SERVER, USER, Session
 from reflect_lsp.store.dismissals import FILE

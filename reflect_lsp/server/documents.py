@@ -17,7 +17,7 @@ from pygls.uris import to_fs_path
 
 from reflect_lsp.app.languages import DEFAULT, LANGUAGES, Grammars, language_of_buffer
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.earlier_findings import placed
+from reflect_lsp.critique.matching import placed
 from reflect_lsp.findings import Finding, Fix, Report, Usage
 from reflect_lsp.repo import Revision, WorkTree
 from reflect_lsp.settings.places import absolute

@@ -7,10 +7,9 @@ from dataclasses import replace
 from typing import Literal
 
 from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.dismissals import is_ignored
 from reflect_lsp.critique.driver import Review, analyse
-from reflect_lsp.critique.earlier_findings import MODEL, RUN, critic_of, is_unjudged, placed, silenced
-from reflect_lsp.critique.ignore_comments import is_ignored
-from reflect_lsp.critique.matching import brought_in
+from reflect_lsp.critique.matching import MODEL, RUN, brought_in, critic_of, is_unjudged, placed, silenced
 from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Failure, Finding, Report, listed
 from reflect_lsp.fix.verifier import direct_users
 from reflect_lsp.jobs import Job, Target
@@ -21,7 +20,7 @@ from reflect_lsp.server.documents import Document, Refresh
 from reflect_lsp.server.editor import Progress, is_left_to
 from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Result, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
-from reflect_lsp.settings.languages import has_tools
+from reflect_lsp.settings import has_tools
 from reflect_lsp.settings.loading import PLANS
 from reflect_lsp.text import Snapshot, Span, Unit
 

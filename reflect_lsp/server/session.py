@@ -18,7 +18,7 @@ from pygls.lsp.server import LanguageServer
 from reflect_lsp.app.languages import DEFAULT, LANGUAGES
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.earlier_findings import MODEL, critic_of, is_part_of
+from reflect_lsp.critique.matching import MODEL, critic_of, is_part_of
 from reflect_lsp.findings import Failure, Finding, Report, Usage, UsageError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.server.documents import Document, Documents, uri_at

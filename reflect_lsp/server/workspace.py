@@ -19,9 +19,8 @@ from reflect_lsp.repo.file_kinds import is_prose, why_not_text
 from reflect_lsp.repo.work_tree import ignored_files, is_foreign
 from reflect_lsp.server.documents import Document, path_of, written_path
 from reflect_lsp.server.editor import Editor
-from reflect_lsp.settings import Settings
+from reflect_lsp.settings import TEXT, Settings, has_tools
 from reflect_lsp.settings.files import Disk, folded, lookup, read_table
-from reflect_lsp.settings.languages import TEXT, has_tools
 from reflect_lsp.settings.loading import EditorSettings
 from reflect_lsp.settings.places import config_file, find_root
 from reflect_lsp.store import dismissals

@@ -173,6 +173,13 @@ def tool_table(path: Path, files: Files, tool: str) -> object:
         return str(error)
 
 
+def text_of_file(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
+    except OSError:
+        return ""
+
+
 def stamp(path: Path) -> tuple[int, int] | None:
     try:
         status = os.stat(path)

@@ -185,7 +185,7 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
         if settings.provider == "anthropic":
             found.append(f"the provider `anthropic` needs a model: set {settings.named('model')}")
         return found
-    if settings.base_url and not _is_http(settings.base_url):
+    if settings.base_url and not is_http(settings.base_url):
         found.append(f"the endpoint ({settings.named('base_url')}) must be an http:// or https:// address")
     if settings.api_key and not (settings.api_key.isascii() and settings.api_key.isprintable()):
         found.append(
@@ -198,7 +198,7 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
     return found
 
 
-def _is_http(url: str) -> bool:
+def is_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0

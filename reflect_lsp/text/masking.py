@@ -23,6 +23,11 @@ _SHORT = 8
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
+def shortened(text: str, most: int) -> str:
+    """The masker recognises what is left of a credential before an ellipsis."""
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
 def inert(text: str) -> str:
     """Makes text safe to print: one line, with each control character as a visible stand-in of the same width."""
     return _CONTROL.sub(lambda found: " " if found[0] in "\n\r\f\v" else "\ufffd", text)

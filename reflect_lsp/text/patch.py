@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from reflect_lsp.text.edits import Edit, collide, line_edits, minimal_edits, trimmed, unified, written
 from reflect_lsp.text.masking import Masker
 from reflect_lsp.text.snapshot import Snapshot, to_utf8
+from reflect_lsp.text.spans import Edit, collide, line_edits, minimal_edits, trimmed, unified, written
 
 _WIDEST = 44
 _ONE_TOKEN = re.compile(r"\w+|[^\w\s\"'()\[\]{}]+")

@@ -15,8 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol, Self
 
-from reflect_lsp.text.edits import Edit, apply_edits
-from reflect_lsp.text.spans import CODE_POINTS, LineIndex, Span
+from reflect_lsp.text.spans import CODE_POINTS, Edit, LineIndex, Span, apply_edits
 from reflect_lsp.text.syntax import BadQueryError, Syntax, Unit
 
 MAX_BYTES = 2_000_000

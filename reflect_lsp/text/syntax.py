@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from reflect_lsp.text.edits import Edit
-from reflect_lsp.text.spans import Span
+from reflect_lsp.text.spans import Edit, Span
 
 MODULE = "<module>"
 Tokens = tuple[str, ...]

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from reflect_lsp.evaluation.cases import load_commits
+from reflect_lsp.evaluation.campaign import load_commits
 from reflect_lsp.evaluation.commits import BASE, checked_out, clone_of
 from tests.support.model import ScriptedModel, claim
 

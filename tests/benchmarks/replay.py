@@ -17,7 +17,7 @@ import tomllib
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from reflect_lsp.settings.languages import KNOWN
+from reflect_lsp.settings import KNOWN
 from tests.support.projects import COMMAND, Folder
 
 LABELS = Path(__file__).with_name("replay_labels.toml")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from reflect_lsp.app.languages import LANGUAGES
 from reflect_lsp.repo.file_kinds import why_never_read
-from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings import known_for
 from reflect_lsp.text import Snapshot, UnreadableError
 from tests.support.projects import Folder
 

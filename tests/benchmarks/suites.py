@@ -18,7 +18,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.runs import RUNS
+from reflect_lsp.critique.tools import RUNS
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.runner.selection import Scheduler

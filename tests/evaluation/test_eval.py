@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from reflect_lsp.evaluation.cases import load_programs
+from reflect_lsp.evaluation.campaign import load_programs
 from reflect_lsp.evaluation.programs import changed_lines
 from tests.support.llama import BRIEFLY
 from tests.support.model import claim, error, revision

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.critique.model.replies import VERDICT
-from reflect_lsp.evaluation.cases import Commit, load_commits
+from reflect_lsp.evaluation.campaign import Commit, load_commits
 from reflect_lsp.evaluation.commits import LoggingClient, checked_out, clone_of
 from reflect_lsp.findings import UsageError
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.conversation import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache
 from tests.support.model import claim
 from tests.support.projects import Folder
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.runs import RUNS
+from reflect_lsp.critique.tools import RUNS
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.languages.python.grammar import GRAMMAR

@@ -2,7 +2,7 @@ import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.text import Masker, Patch, Snapshot, title_of
-from reflect_lsp.text.edits import minimal_edits
+from reflect_lsp.text.spans import minimal_edits
 
 
 def titled(before, after):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.app.languages import grammar_named
-from reflect_lsp.settings.languages import KNOWN, known_for
+from reflect_lsp.settings import KNOWN, known_for
 from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.snapshot import only_reformatted
 from tests.benchmarks.replay_units import faults_of

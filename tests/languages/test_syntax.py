@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.app.languages import grammar_named
-from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings import known_for
 from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.anchoring import anchor
 from tests.support.projects import dedented

@@ -2,7 +2,7 @@
 
 import pytest
 
-from reflect_lsp.critique.ignore_comments import ignore_edit, is_ignored
+from reflect_lsp.critique.dismissals import ignore_edit, is_ignored
 from reflect_lsp.text import Span
 from tests.languages.test_outlines import snapshot_of
 from tests.support.model import claim, revision

@@ -3,7 +3,7 @@
 import json
 
 from reflect_lsp.mcp.tools import TOOLS, Call
-from reflect_lsp.text.edits import unified
+from reflect_lsp.text.spans import unified
 from tests.notebooks.samples import CELLS, CHECK, OUTPUT, PROSE, SETUP, SHOW, TOTAL, notebook, quoted
 from tests.support.model import claim
 from tests.support.projects import user_settings

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reflect_lsp.text import Edit, Span, apply_edits
-from reflect_lsp.text.edits import collide, minimal_edits, shift, stretch, unified
+from reflect_lsp.text.spans import collide, minimal_edits, shift, stretch, unified
 
 texts = st.lists(
     st.sampled_from(["a", "bb", " ", "\n", "\r\n", "\r", "é", "😀", "==", "\f"]), max_size=30

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.cache import PlacedClaim, UnitCritique
-from reflect_lsp.critique.model.items import ReviewItem, principles_for, words_in
+from reflect_lsp.critique.model.items import PlacedClaim, ReviewItem, UnitCritique, principles_for, words_in
 from reflect_lsp.critique.model.lookups import Conversation, Lookups
 from reflect_lsp.critique.model.prompts import fenced, plain
 from reflect_lsp.critique.model.replies import CRITIQUE, MOST_FINDINGS, Claim
@@ -19,7 +18,7 @@ from reflect_lsp.critique.model.scope import Input
 from reflect_lsp.findings import NO_GROUNDS, UNANCHORED, UNMET_GOAL, Evidence
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.processes import together
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import MODULE, FileUnit, Snapshot, Span
 from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
 

@@ -8,8 +8,14 @@ from itertools import chain
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.cache import CRITIC, CritiqueCache, UnitCritique
-from reflect_lsp.critique.model.items import FileItems, ReviewItem, items_of_deleted_file
+from reflect_lsp.critique.model.items import (
+    CRITIC,
+    CritiqueCache,
+    FileItems,
+    ReviewItem,
+    UnitCritique,
+    items_of_deleted_file,
+)
 from reflect_lsp.critique.model.request import CritiqueRequest, batches
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.tools import TOOLS

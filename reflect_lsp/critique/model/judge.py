@@ -16,13 +16,13 @@ from reflect_lsp.critique.graph import unit_on
 from reflect_lsp.critique.model.items import PROMPT_VERSION, earlier_version, marked_lines, name_of, words_in
 from reflect_lsp.critique.model.prompts import fenced, fitting, plain, prompt_text, sections, size_of, written
 from reflect_lsp.critique.model.scope import Input, ModelScope
-from reflect_lsp.critique.runs import try_claim
+from reflect_lsp.critique.tools import try_claim
 from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import ModelError
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import FileUnit
 from reflect_lsp.text.anchoring import find_quote, unfenced
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from reflect_lsp.critique.graph import DottedName, link_to, statement_rows, unit_on
-from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sections, shortened
+from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sections
 from reflect_lsp.critique.model.replies import LOOKUP_KINDS, MOST_LOOKUPS, Critique, Question, Verdict
 from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.neighbours import excerpt
@@ -21,9 +21,9 @@ from reflect_lsp.model.conversation import Answer, Prompt, Role, Turn
 from reflect_lsp.model.errors import TooLongError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
-from reflect_lsp.settings.languages import known_for
+from reflect_lsp.settings import known_for
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text import FileUnit, Masker, Snapshot
+from reflect_lsp.text import FileUnit, Masker, Snapshot, shortened
 
 R = TypeVar("R", bound=Critique | Verdict)
 Matches = Mapping[Snapshot, Sequence[int]]

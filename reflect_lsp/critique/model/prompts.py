@@ -56,11 +56,6 @@ def fitting(parts: Iterable[str], characters: int) -> list[str]:
     return kept
 
 
-def shortened(text: str, most: int) -> str:
-    """The masker recognises what is left of a credential before an ellipsis."""
-    return text if len(text) <= most else f"{text[:most]}…"
-
-
 @dataclass(frozen=True)
 class Line:
     mark: Mark

@@ -15,12 +15,12 @@ from typing import Literal, Self
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.graph import CodeGraph
 from reflect_lsp.critique.model.prompts import plain, within
-from reflect_lsp.critique.runs import within_deadline
+from reflect_lsp.critique.tools import within_deadline
 from reflect_lsp.findings import ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.repo import Change
-from reflect_lsp.store.cache import Reads, digest
+from reflect_lsp.store.database import Reads, digest
 from reflect_lsp.text import FileUnit, Masker, Snapshot
 from reflect_lsp.text.anchoring import unfenced
 

@@ -12,7 +12,7 @@ from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.nodes import span_of, text_of, walk
 from reflect_lsp.languages.syntax.tree import TreeGrammar
 from reflect_lsp.text import Edit, Grammar, Snapshot, Span
-from reflect_lsp.text.edits import collide
+from reflect_lsp.text.spans import collide
 from reflect_lsp.text.syntax import Import, Syntax
 
 _GO = Language(tree_sitter_go.language())

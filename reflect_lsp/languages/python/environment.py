@@ -15,7 +15,7 @@ from typing import Any
 import platformdirs
 
 from reflect_lsp.processes import ToolError
-from reflect_lsp.settings.files import TableError, lookup, parse_toml
+from reflect_lsp.settings.files import TableError, lookup, parse_toml, text_of_file
 from reflect_lsp.settings.places import up_to_repository
 
 _FOLDERS = (".venv", "venv", "env", ".env")
@@ -130,13 +130,6 @@ def _of_pyenv(root: Path, chosen_anywhere: bool) -> Iterator[Path]:
 def _has_packages(prefix: Path) -> bool:
     installed = (path.name for site in package_folders(prefix) for path in site.glob("*.dist-info"))
     return any(not name.startswith(("pip-", "setuptools-", "wheel-")) for name in installed)
-
-
-def text_of_file(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    except OSError:
-        return ""
 
 
 def table_of_file(path: Path) -> dict[str, Any]:

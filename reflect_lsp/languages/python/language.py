@@ -22,7 +22,7 @@ from reflect_lsp.languages.servers.toolchain import LspToolchain
 from reflect_lsp.languages.syntax.nodes import node_at, text_of
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
-from reflect_lsp.text.edits import trimmed
+from reflect_lsp.text.spans import trimmed
 
 _NO_UNDERSCORE = re.compile("(Undefined name|Name) `_`")
 _INSTALLS = re.compile(rb"\.install\(|builtins(\.__dict__\[.|\.)_\b")

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Self
 
 from reflect_lsp.execution.permissions import starting
-from reflect_lsp.execution.results import Executed, SuiteResult, some_of
+from reflect_lsp.execution.results import Executed, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
+from reflect_lsp.findings import listed
 from reflect_lsp.languages import reachable
 from reflect_lsp.repo import Revision
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
 from reflect_lsp.text.snapshot import MAX_BYTES
 
@@ -213,7 +214,7 @@ class Layout(Testbed):
         for name, target in scope.targets.items() if tested.reports and self.change.base else ():
             if not self.is_test(name) and not self.reaching([name]) and self.change.alters(target.snapshot):
                 changed[name] = FileUnit(target.snapshot, target.snapshot.units[0])
-        notes += [f"No test reaches these changed files: {some_of([*changed])}"] if changed else []
+        notes += [f"No test reaches these changed files: {listed([*changed], 3)}"] if changed else []
         return replace(tested, notes=[] if scope.job.edited_only else notes, untested=tuple(changed.values()))
 
     def data_of(self, suite: str) -> list[str]:

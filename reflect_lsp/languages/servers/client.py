@@ -24,8 +24,7 @@ from reflect_lsp.languages import Diagnostic, Diagnostics, Pass, Place, Site
 from reflect_lsp.processes import ToolError, death, isolating, spawn, stop, together
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.text import Edit, LineIndex, Patch, Snapshot, Span
-from reflect_lsp.text.edits import collide
-from reflect_lsp.text.spans import UTF8, UTF16
+from reflect_lsp.text.spans import UTF8, UTF16, collide
 
 OnMessage = Callable[[str, Any], None]
 _ASK_AGAIN = (-32800, -32801, -32802)

@@ -11,7 +11,7 @@ from tree_sitter import Language
 from reflect_lsp.languages.syntax.nodes import ancestors, is_comment, span_of
 from reflect_lsp.languages.syntax.text import TextGrammar, TextSyntax, blocks, empty_module
 from reflect_lsp.languages.syntax.tree import TreeGrammar, TreeSyntax, query_file
-from reflect_lsp.settings.languages import BY_NAME
+from reflect_lsp.settings import BY_NAME
 from reflect_lsp.text import MODULE, Snapshot, Span, Unit
 from reflect_lsp.text.syntax import Syntax
 

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import Literal
 from zlib import crc32
 
-from reflect_lsp.settings.languages import Known
+from reflect_lsp.settings import Known
 from reflect_lsp.text import MODULE, Edit, Grammar, Snapshot, Span, Tokens, Unit, cover
 from reflect_lsp.text.comments import comment_marks
 from reflect_lsp.text.snapshot import decode_text

@@ -21,9 +21,9 @@ from reflect_lsp.languages.python.runner.records import Example, ExampleResult, 
 from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.python.syntax.expression_edits import Scope
 from reflect_lsp.languages.python.syntax.small_edits import SmallEdit, small_edits, undoing_edits
-from reflect_lsp.store.cache import Recording, digest
+from reflect_lsp.store.database import Recording, digest
 from reflect_lsp.text import Patch, Snapshot, Span, Unit, title_of
-from reflect_lsp.text.edits import trimmed
+from reflect_lsp.text.spans import trimmed
 
 _Proposals = Sequence[Candidate | Declined]
 

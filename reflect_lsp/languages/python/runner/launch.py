@@ -17,13 +17,14 @@ from reflect_lsp.execution.permissions import Permissions, allowed_above
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages import reachable
-from reflect_lsp.languages.python.environment import environment_or_ours, package_folders, text_of_file
+from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
 from reflect_lsp.languages.python.runner.suites import IMPORT, PROJECT_MARKS, WORD, Suites
 from reflect_lsp.repo import Checkout, Revision, WorkTree
 from reflect_lsp.repo.work_tree import is_foreign
 from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
 from reflect_lsp.sandbox.program import outermost
 from reflect_lsp.settings import Settings
+from reflect_lsp.settings.files import text_of_file
 from reflect_lsp.settings.places import find_repository, holds_home
 
 _PROGRAMS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")

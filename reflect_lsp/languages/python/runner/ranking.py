@@ -13,7 +13,7 @@ from reflect_lsp.languages.python.syntax.expression_edits import Scope, own_node
 from reflect_lsp.languages.python.syntax.nodes import Node, assigned_name, header
 from reflect_lsp.languages.syntax.nodes import code_children, span_of
 from reflect_lsp.text import Snapshot, Span, Unit
-from reflect_lsp.text.edits import line_edits
+from reflect_lsp.text.spans import line_edits
 
 _MOST_FAILING, _MOST_PASSING = 6, 24
 

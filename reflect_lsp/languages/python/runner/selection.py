@@ -10,12 +10,12 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from reflect_lsp.execution.results import Executed, SuiteResult, TestReport, some_of
+from reflect_lsp.execution.results import Executed, SuiteResult, TestReport
 from reflect_lsp.execution.testbed import RunScope, Tested
-from reflect_lsp.findings import Ran
+from reflect_lsp.findings import Ran, listed
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages import grouped
-from reflect_lsp.languages.python.runner.connection import Worker
+from reflect_lsp.languages.python.runner.connection import Worker, loading_report, report_of
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import (
     Example,
@@ -24,7 +24,6 @@ from reflect_lsp.languages.python.runner.records import (
     ResultStore,
     RunOptions,
 )
-from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.text import MODULE, FileUnit, Unit
 
 _TRACED = RunOptions(trace="calls")
@@ -77,7 +76,7 @@ class Scheduler:
 
     async def _run_tests(self, stores: Sequence[ResultStore]) -> None:
         launch, seconds = self._context.launch, {store: self._estimate(store) for store in stores}
-        self._on_step(f"loading the tests in {some_of([store.source for store in stores], 1)}", 0, 0)
+        self._on_step(f"loading the tests in {listed([store.source for store in stores], 1)}", 0, 0)
         ordered = sorted(stores, key=lambda store: (not self._names_a_symbol(store.source), -seconds[store]))
         self._queue = {store.source: store for store in ordered}
         suites = list(grouped(self._queue, launch.suites.of).values())
@@ -281,5 +280,5 @@ def _notes(reports: Iterable[TestReport], untested: dict[str, list[FileUnit]]) -
         elif report.status == "skipped" and report.message:
             yield f"{report.suite}: {report.label} is not checked to its end: {report.message}"
     for name, units in untested.items():
-        symbols = some_of([*dict.fromkeys(f"`{each.unit.symbol}`" for each in units)], 8)
+        symbols = listed([*dict.fromkeys(f"`{each.unit.symbol}`" for each in units)], 8)
         yield f"No test reaches these changed functions of {name}: {symbols}"

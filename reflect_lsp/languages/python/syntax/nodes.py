@@ -10,8 +10,8 @@ from tree_sitter import Language, Node, Parser, Tree
 
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, tree_of, without_lone_returns
 from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
-from reflect_lsp.text.edits import common_ends
 from reflect_lsp.text.snapshot import check_size
+from reflect_lsp.text.spans import common_ends
 
 __all__ = ["Node"]
 

@@ -10,7 +10,7 @@ from reflect_lsp.languages.python.syntax.expression_edits import Scope, is_varia
 from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLAUSES, FUNCTION, Node
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, span_of, text_of
 from reflect_lsp.text import Edit, Snapshot, Span, apply_edits, cover
-from reflect_lsp.text.edits import line_edits, trimmed
+from reflect_lsp.text.spans import line_edits, trimmed
 
 _MOST_NODES = 400
 _MOST_LINES = 4

@@ -13,7 +13,8 @@ from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
-from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport, some_of
+from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
+from reflect_lsp.findings import listed
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
@@ -161,9 +162,9 @@ class NodeTestbed(ToolTestbed):
             ignored = (name for name in used if name not in self.sources.listed and _BUILT.search(name))
             built |= dict.fromkeys(name for name in ignored if self.packages.package_of(name) in packages)
         for tool, tests in others.items():
-            yield f"Not run, since {tool} is none of {self.tools}: {some_of(tests)}"
+            yield f"Not run, since {tool} is none of {self.tools}: {listed(tests, 3)}"
         if built:
-            yield f"Nothing is built for a run, so tests may use these as they last were: {some_of([*built])}"
+            yield f"Nothing is built for a run, so tests may use these as they last were: {listed([*built], 3)}"
 
     async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
         for name in ("events.cjs", *_REPORTERS.values()):

@@ -20,8 +20,7 @@ from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .cases import ExampleRun, own_frames, summary
-from .limits import Watchdog, limit_memory, wall_time
+from .cases import ExampleRun, Watchdog, limit_memory, own_frames, summary, wall_time
 from .project import ProjectView
 from .unittests import DjangoCollector, UnittestCollector, set_up_django
 

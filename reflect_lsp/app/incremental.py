@@ -1,28 +1,29 @@
-"""Remembers where the tools found faults in a version of a repository, so that a rerun starts none of them.
+"""Spares the tools work on a change: finds the files that it can affect, and remembers where they found faults.
 
-No message is kept, since one can quote a secret. A finding that is to be shown is asked for anew.
+So a rerun starts no tool. No message is kept, since one can quote a secret. A finding that is to be shown
+is asked for anew.
 """
 
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Self
 
-from reflect_lsp.app.dependents import Dependents, dependents_of, is_read_by_tools
-from reflect_lsp.app.languages import grammar_named
+from reflect_lsp.app.languages import LANGUAGES, grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import Finding, Report, Reviewed
-from reflect_lsp.languages import grouped
-from reflect_lsp.repo import Change, StoredTree
+from reflect_lsp.languages import Edits, Language, grouped
+from reflect_lsp.repo import Change, Revision, StoredTree
 from reflect_lsp.repo.git import Repository
+from reflect_lsp.settings import STUB, has_tools, known_for
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.settings.languages import has_tools, known_for
-from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.database import cache_key, digest
 from reflect_lsp.text import Snapshot, Span
 from reflect_lsp.version import VERSION
 
@@ -35,6 +36,57 @@ _UNWATCHED = re.compile(r"\0(?:[^H] \d+|H 120000) [^\t]*\t([^\0]*)")
 
 _Judged = tuple[tuple[str, ...], list[tuple[str, str, int, int, str]]]
 """Holds the critics that judged a file, and each finding's engine, rule, start, end and missing package."""
+
+
+@dataclass(frozen=True)
+class Dependents:
+    paths: set[Path]
+    languages: set[str]
+    """In these languages, any file may be affected."""
+
+    def holds(self, snapshot: Snapshot) -> bool:
+        return snapshot.grammar.name in self.languages or snapshot.path in self.paths
+
+
+async def dependents_of(head: Revision, edits: Edits) -> Dependents:
+    """Asks each language which files depend on the edits."""
+    paths, everywhere = set[Path](), set[str]()
+    for name, language in LANGUAGES.with_tools().items():
+        own = {
+            path: versions
+            for path, versions in edits.items()
+            if path.suffix in language.data_suffixes
+            or any(v and v.grammar is language.grammar for v in versions)
+        }
+        is_unknown = any(_bears_on(language, path) for path in edits.keys() - own.keys())
+        found = None if is_unknown else await language.reverse_dependencies(head, own) if own else set()
+        if found is None:
+            everywhere.add(name)
+        paths.update(found or ())
+    return Dependents(paths, everywhere)
+
+
+def is_read_by_tools(path: Path) -> bool:
+    """Tells whether a tool reads a file, as code or as its settings."""
+    is_code = has_tools(known_for(path).name) or path.suffix == STUB
+    return is_code or any(language.toolchain.reads(path) for language in LANGUAGES.with_tools().values())
+
+
+def base_for_tools(change: Change) -> Revision:
+    """Where files were only edited, returns the head under their old texts. That spares a checkout and a server."""
+    assert change.base is not None
+    old = []
+    for path, (before, after) in change.edits().items():
+        is_checked = any(version and has_tools(version.grammar.name) for version in (before, after))
+        if is_checked and before and after and before.path == path:
+            old.append(before)
+        elif is_checked or any(_bears_on(language, path) for language in LANGUAGES.with_tools().values()):
+            return change.base
+    return change.head.with_buffers(old)
+
+
+def _bears_on(language: Language, path: Path) -> bool:
+    return language.toolchain.reads(path) or path.is_dir()
 
 
 class ToolCache:
