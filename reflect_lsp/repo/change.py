@@ -249,9 +249,8 @@ class Change:
             if unit.symbol == deleted.unit.symbol.rpartition(".")[0]:
                 return after.head_at(after.stripped(unit.span))
         first_line = deleted.unit.text.splitlines()[0]
-        gaps = (
-            edit.span for edit in line_edits(after.data, deleted.snapshot.data) if first_line in edit.text
-        )
+        edits = line_edits(after.data, deleted.snapshot.data)
+        gaps = (edit.span for edit in edits if first_line in edit.text)
         row = after.lines.line_of(next(gaps, after.span).start)
         return after.first_head(range(row, len(after.lines))) or after.first_head(range(row)) or Span(0, 0)
 

@@ -64,8 +64,7 @@ _VENDOR_FOLDERS = frozenset(
 _VENDORING_MANIFESTS = ("go.mod", "composer.json", "Gemfile", "Cargo.toml")
 _BUILD_FOLDERS = frozenset({".next", ".nuxt", ".svelte-kit", "__generated__"})
 _OPENING_COMMENTS = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s+|<\?(?:php|xml[^>]*>)|(?://|#(?![a-z])|--)[^\r\n]*|/\*.*?\*/|<!--.*?-->)*+",
-    re.DOTALL,
+    rb"(?s)(?:\xef\xbb\xbf)?(?:\s+|<\?(?:php|xml[^>]*>)|(?://|#(?![a-z])|--)[^\r\n]*|/\*.*?\*/|<!--.*?-->)*+"
 )
 _GENERATED_MARK = re.compile(
     rb"(?is)@generated\b|\b(?:auto-?|automatically |file (?:is|was|has been) )generated\b"

@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import re
-import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from reflect_lsp.processes import Finished, ToolError, run
@@ -56,7 +56,7 @@ class Repository:
     def __init__(self, top: Path) -> None:
         self.top, self._prefix = top, os.path.join(top, "")
         self._without_filters: list[str] | None = None
-        self._reader: subprocess.Popen[bytes] | None = None
+        self._reader: Popen[bytes] | None = None
         self._reading = threading.RLock()
 
     @classmethod
@@ -119,12 +119,10 @@ class Repository:
             raise ToolError("git cat-file hung or was killed before it answered")
         return None
 
-    def _start_reader(self) -> "subprocess.Popen[bytes]":
-        (command, env), pipe = _invocation(("cat-file", "--batch"), ()), subprocess.PIPE
+    def _start_reader(self) -> Popen[bytes]:
+        command, env = _invocation(("cat-file", "--batch"), ())
         try:
-            reader = subprocess.Popen(
-                command, cwd=self.top, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
-            )
+            reader = Popen(command, cwd=self.top, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         except OSError as error:
             raise ToolError(f"git could not be started: {error.strerror}") from None
         timer = threading.Timer(_READER_SECONDS, self._retire, [reader])
@@ -132,7 +130,7 @@ class Repository:
         timer.start()
         return reader
 
-    def _retire(self, reader: "subprocess.Popen[bytes]") -> None:
+    def _retire(self, reader: Popen[bytes]) -> None:
         """Waits for an answer that is being read, unless git hangs."""
         if self._reading.acquire(timeout=_LONGEST_READ):
             self.close()

@@ -165,10 +165,9 @@ async def branch_edits(path: Path) -> BranchEdits:
         return BranchEdits()
 
     async def versions(*excluded: str) -> list[bytes | None]:
-        name, limit = repository.name(path), f"--max-count={_MOST_COMMITS}"
-        commits = await repository.text(
-            "rev-list", limit, "HEAD", "--not", *excluded, "--", f":(literal){name}"
-        )
+        name = repository.name(path)
+        options = (f"--max-count={_MOST_COMMITS}", "HEAD", "--not", *excluded)
+        commits = await repository.text("rev-list", *options, "--", f":(literal){name}")
         return [repository.blob(f"{commit}^:{name}") for commit in commits.split()]
 
     current = await repository.text("symbolic-ref", "--quiet", "HEAD")

@@ -92,19 +92,17 @@ class Revision:
         return snapshot
 
     def find(self, path: Path) -> Snapshot | None:
-        try:
+        with suppress(UnreadableError):
             return self.snapshot(path)
-        except UnreadableError:
-            return None
+        return None
 
     def read(self, path: Path) -> bytes | None:
         """Returns any file's bytes, up to the size limit, or None for one that cannot be read."""
         if known := self._known(path):
             return known.data
-        try:
+        with suppress(OSError, ValueError):
             return self.tree.read(path, MAX_BYTES)
-        except (OSError, ValueError):
-            return None
+        return None
 
     def exists(self, path: Path) -> bool:
         return path in self.buffers or self.tree.exists(path)
@@ -143,9 +141,8 @@ class Revision:
     async def containing(self, folder: Path, text: str) -> list[Path]:
         """Lists the files and buffers under a folder that hold a literal text, in order."""
         wanted, buffers = to_utf8(text), [path for path in self.buffers if path.is_relative_to(folder)]
-        return sorted(
-            path for path in {*await self.files(folder), *buffers} if wanted in self._searched(path)
-        )
+        paths = {*await self.files(folder), *buffers}
+        return sorted(path for path in paths if wanted in self._searched(path))
 
     async def mentioning(self, folder: Path, words: Iterable[str]) -> list[Path]:
         """Lists the files under a folder whose language has tools, and that hold one of some words.

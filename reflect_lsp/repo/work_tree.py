@@ -54,11 +54,9 @@ def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:
         return matcher(text_of_file(folder / ".gitignore").splitlines())
 
     def ignored(path: Path, is_folder: bool) -> bool:
-        for folder in (parent for parent in path.parents if parent.is_relative_to(top)):
-            verdict = patterns(folder)(path.relative_to(folder).as_posix() + "/" * is_folder)
-            if verdict is not None:
-                return verdict
-        return False
+        above = (parent for parent in path.parents if parent.is_relative_to(top))
+        verdicts = (patterns(up)(path.relative_to(up).as_posix() + "/" * is_folder) for up in above)
+        return next((verdict for verdict in verdicts if verdict is not None), False)
 
     return ignored
 

@@ -23,9 +23,7 @@ _NAME_END = re.compile(
 _TAKES_A_SECRET = re.compile(
     r"\b(?:fernet|hmac|jwt|sign|signer|signed|\w*crypt|\w*cipher\w*|cookie (?:parser|store)|secret key spec)\b"
 )
-_TAKES_A_USER_FIRST = re.compile(
-    r"(?:auth|authenticate|authentication|login|credentials?|authentication token)$"
-)
+_TAKES_A_USER_FIRST = re.compile(r"(?:auth|authenticate|authentication(?: token)?|login|credentials?)$")
 _CONNECTS = re.compile(r"(?:connect|connection|pdo|mysqli)$")
 _LOOKS_UP = re.compile(r"(?:^|\.)_?(?:get|read|load|fetch|find|has|is|require|delete|remove|test|ask|prompt)")
 _SETS = re.compile(r"pass(?:word|wd|phrase)$|\b(?:set|with) |secret")

@@ -75,9 +75,8 @@ def secret_ranges(text: str) -> tuple[Span, ...]:
             _remembered.clear()
         bindings = Bindings(text)
         found = [*bindings.secrets(), *_in_known_forms(text), *_in_columns(text)]
-        found += (
-            run for run in _long_and_random(text) if not (_may_be_a_name(text, run) and bindings.is_code)
-        )
+        runs = _long_and_random(text)
+        found += (run for run in runs if not (_may_be_a_name(text, run) and bindings.is_code))
         _remembered[hash(text)] = merged(Span(*place) for place in found)
     return _remembered[hash(text)]
 

@@ -133,14 +133,12 @@ def is_secret(value: str, suspicion: Suspicion, name: str = "") -> bool:
     if _VARIABLE.fullmatch(value):
         return False
     if suspicion == Suspicion.PASSWORD:
-        is_worded = (
-            value == value.capitalize() or not value.isascii() or re.fullmatch(r"[A-Z]+-[A-Za-z]+", value)
-        )
+        is_capitalized = value == value.capitalize()
+        is_worded = is_capitalized or not value.isascii() or re.fullmatch(r"[A-Z]+-[A-Za-z]+", value)
         is_label = is_worded and not re.search(r"[0-9!@#$%&*]", value)
         return not is_label and not set(words_of(value)) <= set(words_of(name))
     if "pin" in words_of(name) and value.isdigit():
         return True
     names_a_secret = re.fullmatch(r"[a-z_.-]+[12]?|.*[\"'\[].*", value) and suspicion_of(value)
-    return (
-        len(value) >= 7 and not names_a_secret and bool(re.search(r"[A-Za-z]\W?[0-9]|[0-9][A-Za-z]", value))
-    )
+    mixes_in_digits = re.search(r"[A-Za-z]\W?[0-9]|[0-9][A-Za-z]", value)
+    return len(value) >= 7 and not names_a_secret and bool(mixes_in_digits)

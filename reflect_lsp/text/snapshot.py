@@ -215,18 +215,16 @@ class Snapshot:
     def check_limits(self) -> None:
         """Raises UnreadableError."""
         self.grammar.check_limits(self.data)
-        if self.layout and (
-            (spans := _cell_spans(self.data)) is None or len(spans) != len(self.layout.numbers)
-        ):
+        spans = _cell_spans(self.data) if self.layout else None
+        if self.layout and (spans is None or len(spans) != len(self.layout.numbers)):
             raise UnreadableError("joins or splits cells, or has code outside them")
 
     @cached_property
     def is_readable(self) -> bool:
-        try:
+        with suppress(UnreadableError):
             self.check_limits()
-        except UnreadableError:
-            return False
-        return True
+            return True
+        return False
 
     @property
     def text(self) -> str:

@@ -32,6 +32,9 @@ class Span:
     def touches(self, other: "Span") -> bool:
         return self.start <= other.end and other.start <= self.end
 
+    def moved(self, by: int) -> "Span":
+        return Span(self.start + by, self.end + by)
+
     def clipped(self, bounds: "Span") -> "Span":
         return Span(max(self.start, bounds.start), min(self.end, bounds.end))
 
@@ -165,7 +168,7 @@ def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
             moved += edit.growth
         elif edit.span.start < span.end:
             return None
-    return Span(span.start + moved, span.end + moved)
+    return span.moved(by=moved)
 
 
 def stretch(span: Span, edits: Sequence[Edit]) -> Span:
@@ -217,11 +220,8 @@ def line_edits(before: bytes, after: bytes) -> list[Edit]:
     """Returns one edit for each run of whole lines that differs."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     starts = [0, *accumulate(map(len, old))]
-    return [
-        Edit(Span(starts[a], starts[b]), b"".join(new[c:d]).decode())
-        for tag, a, b, c, d in line_opcodes(old, new)
-        if tag != "equal"
-    ]
+    changes = (ends for tag, *ends in line_opcodes(old, new) if tag != "equal")
+    return [Edit(Span(starts[a], starts[b]), b"".join(new[c:d]).decode()) for a, b, c, d in changes]
 
 
 def minimal_edits(before: bytes, after: bytes) -> tuple[Edit, ...]:
@@ -232,7 +232,7 @@ def narrowed(data: bytes, edit: Edit) -> list[Edit]:
     """Returns an edit as the few small ones that do the same, all inside its span."""
     at = edit.span.start
     inner = minimal_edits(data[at : edit.span.end], edit.text.encode())
-    return [Edit(Span(at + small.span.start, at + small.span.end), small.text) for small in inner]
+    return [Edit(small.span.moved(at), small.text) for small in inner]
 
 
 def unified(before: bytes, after: bytes, name: str) -> str:

@@ -53,15 +53,10 @@ class GoSyntax(CodeSyntax):
         present = {line for statement in after.syntax.imports() for line in statement.names.values()}
         wanted = (match[1] for line in added if (match := _IMPORT.fullmatch(line)))
         missing = sorted({spec for spec in wanted if f"import {spec}" not in present})
-        unused = [
-            spec
-            for spec in specs
-            if not after.syntax.sites_of(name := bound_by(text_of(spec)))
-            and self.sites_of(name)
-            and not any(edit.span.touches(span_of(spec)) for edit in edits)
-        ]
+        names = {span_of(spec): bound_by(text_of(spec)) for spec in specs}
+        unused = (at for at, name in names.items() if not after.syntax.sites_of(name) and self.sites_of(name))
         lines = snapshot.lines
-        rows = (lines.covered(span_of(spec)) for spec in unused)
+        rows = (lines.covered(at) for at in unused if not any(edit.span.touches(at) for edit in edits))
         removals = {Edit(Span(lines.start(own[0]), lines.start(own[-1] + 1)), "") for own in rows}
         # Of those that start at one place, each goes in front of the one before it.
         return [*removals, *(_addition(snapshot, root, specs, spec) for spec in reversed(missing))]

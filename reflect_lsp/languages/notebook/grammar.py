@@ -40,15 +40,13 @@ _AUTOMAGIC = re.compile(
     rb"|pylab|reset|rm|rmdir|run|time|timeit|uv|who|whos)(?:[ \t]+(?![=(,\[]|[-+*/]=|[-+*/] |\.\w)[^\r\n]*)?)\s*"
 )
 _LANGUAGE_MAGIC = re.compile(
-    rb"\s*(?P<magic>%(?:sql|md|md-sandbox|sh|r|scala|fs|spark\.sql)\b(?P<line>[^\r\n]*)(?P<rest>.*))",
-    re.DOTALL,
+    rb"(?s)\s*(?P<magic>%(?:sql|md|md-sandbox|sh|r|scala|fs|spark\.sql)\b(?P<line>[^\r\n]*)(?P<rest>.*))"
 )
 _PROMPT = re.compile(rb"\s*(?P<magic>(?:>>> |In \[\d+\]: ).*)", re.DOTALL)
 _TOKEN = re.compile(
-    rb"""(?P<skip>'''(?:\\.|[^\\])*?(?:'''|\Z)|\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
+    rb"""(?s)(?P<skip>'''(?:\\.|[^\\])*?(?:'''|\Z)|\"\"\"(?:\\.|[^\\])*?(?:\"\"\"|\Z)"""
     rb"""|'(?:\\\r\n|\\.|[^\\'\n])*'|"(?:\\\r\n|\\.|[^\\"\n])*"|#[^\n]*|\\\r?\n)"""
-    rb"|(?P<opens>[(\[{])|(?P<closes>[)\]}])|\n",
-    re.DOTALL,
+    rb"|(?P<opens>[(\[{])|(?P<closes>[)\]}])|\n"
 )
 _FIRST_CODE = re.compile(rb"(?m)^([ \t]*)[^\s#]")
 _OPENS_A_BLOCK = b"if 1:"
@@ -144,11 +142,7 @@ class Twin:
 
     @cached_property
     def magics(self) -> list[Span]:
-        return [
-            Span(cell.span.start + magic.start, cell.span.start + magic.end)
-            for cell, plain in self._cells.items()
-            for magic in plain.magics
-        ]
+        return [magic.moved(cell.span.start) for cell, plain in self._cells.items() for magic in plain.magics]
 
     def is_magic(self, offset: int) -> bool:
         index = bisect_right(self.magics, offset, key=lambda magic: magic.start)
@@ -251,16 +245,14 @@ class NotebookSyntax(PythonSyntax):
     def _unit_of(self, cell: Cell, statements: Sequence[Span]) -> Unit:
         is_broken = cell in self._broken
         pieces = (cell.span,) if is_broken else tuple(filter(cell.span.contains, statements))
-        is_trivial = not is_broken and all(
-            statement.kind in ("import", "docstring", "stub") or self.twin.is_magic(statement.span.start)
-            for piece in pieces
-            for statement in self.statements_in(piece)
-        )
+        own = (statement for piece in pieces for statement in self.statements_in(piece))
+        code = (statement for statement in own if statement.kind not in ("import", "docstring", "stub"))
+        is_trivial = not is_broken and all(self.twin.is_magic(statement.span.start) for statement in code)
         return Unit(MODULE, "module", cell.span, pieces, self._notebook.text_of(pieces), is_trivial)
 
 
 def _moved(edits: Iterable[Edit], by: int) -> Iterator[Edit]:
-    return (Edit(Span(edit.span.start + by, edit.span.end + by), edit.text) for edit in edits)
+    return (Edit(edit.span.moved(by), edit.text) for edit in edits)
 
 
 def syntax_of(notebook: Snapshot) -> NotebookSyntax:

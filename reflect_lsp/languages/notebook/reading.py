@@ -6,7 +6,7 @@ A fix is spliced into the saved text, since writing the JSON anew would reformat
 import json
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from reflect_lsp.text import LineIndex, UnreadableError
@@ -125,12 +125,11 @@ class SavedNotebook:
         """Returns a cell's new `source`. The lines that stay are copied as they are written."""
         text, written, (start, end) = self._text, self._characters(index), self._values[index]
         is_list, escapes = text[start] == "[", text.isascii() and bool(re.search(r"\\u(?!00[0-7])", text))
+        as_json = partial(json.dumps, ensure_ascii=escapes)
         if not (old and new):
-            return json.dumps(_LINE.findall(new) if is_list else new, ensure_ascii=escapes)
+            return as_json(_LINE.findall(new) if is_list else new)
         kept = {m[0]: text[written[m.start()][0] : written[m.end() - 1][1]] for m in _LINE.finditer(old)}
-        lines = (
-            kept.get(line) or json.dumps(line, ensure_ascii=escapes)[1:-1] for line in _LINE.findall(new)
-        )
+        lines = (kept.get(line) or as_json(line)[1:-1] for line in _LINE.findall(new))
         if second := old.find("\n", 0, -1) + 1:
             separator = text[written[second - 1][1] : written[second][0]]
         else:

@@ -95,8 +95,7 @@ def _has_spare_brackets(snapshot: Snapshot, node: Node) -> bool:
 def _literal(snapshot: Snapshot, node: Node, own: Span) -> str:
     text, language = snapshot.data[own.start : own.end].replace(b"\r\n", b"\n"), snapshot.grammar.name
     quoted = _QUOTED.fullmatch(text) if node.is_named and not node.type.endswith("text") else None
-    if quoted and (
-        language in _SAME_QUOTES or (language in _SAME_QUOTES_IF_PLAIN and not _EXPANDS.search(text))
-    ):
+    are_alike = language in _SAME_QUOTES or (language in _SAME_QUOTES_IF_PLAIN and not _EXPANDS.search(text))
+    if quoted and are_alike:
         text = b'%b"%b"' % (quoted[1], quoted[3])
     return f"={text.decode(errors='replace')}"

@@ -102,6 +102,5 @@ def _parser(name: str) -> Language:
 def _is_too_deep(data: bytes) -> bool:
     """Some scanners overflow a buffer, and a query takes quadratic time. Such a file is read as text."""
     depths = accumulate(1 if bracket in b"([{" else -1 for bracket in _BRACKET.findall(data))
-    if _MANY_HEREDOCS.search(data):
-        return True
-    return max(depths, default=0) > _DEEPEST or max(map(len, _MARGIN.findall(data)), default=0) > _DEEPEST
+    margins = map(len, _MARGIN.findall(data))
+    return bool(_MANY_HEREDOCS.search(data)) or max([0, *depths, *margins]) > _DEEPEST

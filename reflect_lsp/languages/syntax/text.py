@@ -28,10 +28,9 @@ _ONLY_CLOSES = re.compile(r"(?:[\s})\];,]|end\b|fi\b|done\b|</[\w:.-]+>)*")
 _IGNORE = r"reflect\s*:\s*ignore\b(?:\s*\[[^\]\r\n]*\])?"
 _IGNORE_COMMENT = re.compile(rb"(?i)(?:#|//-?|/\*|--|[;%!*])[ \t]*" + _IGNORE.encode())
 _IMPORT = re.compile(
-    r"""[ \t]*(?:import\ (?:static\ )?[\w.*]+(?:\ as\ \w+)?;? | import\ .*["'];? | \#include\ *[<"].*
+    r"""(?x) [ \t]*(?:import\ (?:static\ )?[\w.*]+(?:\ as\ \w+)?;? | import\ .*["'];? | \#include\ *[<"].*
     | using\ [\w. =]+; | use\ [\w:\\{}*, ]+; | require(?:_relative)?\ ["'].*
-    | \{%-?\ *(?:load|import|from|use)\ [^%]*%\})""",
-    re.VERBOSE,
+    | \{%-?\ *(?:load|import|from|use)\ [^%]*%\})"""
 )
 _FREE_FORM = re.compile(r"(?i)\.(html?|vue|svelte|xml|sql|scss|less|dart|proto|prisma|graphql|tf)")
 _KEEPS_SPACES = re.compile(
@@ -195,11 +194,9 @@ class TextSyntax(Syntax):
             alone = starts_line and not snapshot.slice(Span(span.end, whole.end)).strip()
             return Edit(_with_line_end(snapshot, whole) if alone else span, "")
         lines = _LINE_END.split(replacement.rstrip().lstrip("\r\n"))
-        if self._in_string(span):
-            return Edit(span, snapshot.newline.join(lines).lstrip())
         margin = indentation(snapshot.slice(whole))
         lines[0] = lines[0] if starts_line else lines[0].lstrip()
-        if _is_laid_out_already(lines, quote, snapshot.slice(span), margin, style):
+        if self._in_string(span) or _is_laid_out_already(lines, quote, snapshot.slice(span), margin, style):
             return Edit(span, snapshot.newline.join(lines).lstrip())
         steps = Counter(step.decode() for _, step in style.start.findall(snapshot.data))
         layout = _Layout(lines, max(steps, key=steps.__getitem__, default=style.usual_step), style)
@@ -303,16 +300,11 @@ class _Layout:
         self._step = step
         self.step_width = 4 if "\t" in step else len(step)
         text = "\n".join(lines)
-        in_string = {
-            row + 1
-            for string in style.long_string.finditer(text)
-            for row in range(text.count("\n", 0, string.start()), text.count("\n", 0, string.end()))
-        }
-        self._later = {
-            row: self.width(line)
-            for row, line in enumerate(lines)
-            if row and line.strip() and row not in in_string
-        }
+        strings = (string.span() for string in style.long_string.finditer(text))
+        breaks = (range(text.count("\n", 0, start), text.count("\n", 0, end)) for start, end in strings)
+        in_string = {row + 1 for rows in breaks for row in rows}
+        later = (row for row, line in enumerate(lines) if row and line.strip() and row not in in_string)
+        self._later = {row: self.width(lines[row]) for row in later}
         self._opens = {row for row in (0, *self._later) if style.opener.search(lines[row])}
 
     def width(self, line: str) -> int:
@@ -356,7 +348,6 @@ class _Layout:
 
 def _with_line_end(snapshot: Snapshot, whole: Span) -> Span:
     """Returns whole lines with the line end before them, which keeps the span inside its unit."""
-    row = snapshot.lines.line_of(whole.start)
-    if row:
+    if row := snapshot.lines.line_of(whole.start):
         return Span(snapshot.lines.span(row - 1).end, whole.end)
     return Span(0, snapshot.lines.start(snapshot.lines.line_of(whole.end) + 1))

@@ -170,11 +170,8 @@ class TreeSyntax(TextSyntax):
         return self._units[unit].documentation if unit in self._units else None
 
     def functions_in(self, span: Span) -> list[Function]:
-        return [
-            Function(one.name, one.parameters, self._does_nothing(one.body))
-            for one in self._definitions
-            if one.kind == "function" and one.statement.overlaps(span)
-        ]
+        found = (one for one in self._definitions if one.kind == "function" and one.statement.overlaps(span))
+        return [Function(one.name, one.parameters, self._does_nothing(one.body)) for one in found]
 
     def _does_nothing(self, body: Span | None) -> bool:
         return body is not None and not self._snapshot.slice(body).strip("{} \t\r\n")
@@ -197,15 +194,12 @@ class TreeSyntax(TextSyntax):
         body = value.child_by_field_name("body") or captures.get("body")
         while node.parent and span_of(node.parent) in self._roles["wrapper"] and _is_alone(node, node.parent):
             node = node.parent
-        return Definition(
-            _name(captures),
-            kind,
-            self._snapshot.stripped(span_of(node)),
-            span_of(body) if body else None,
-            *_with_lines_above(self._snapshot, node),
-            nodes.parameters(value),
-            text_of(captures.get("owner")),
-        )
+        statement = self._snapshot.stripped(span_of(node))
+        inside = span_of(body) if body else None
+        whole, documentation = _with_lines_above(self._snapshot, node)
+        parameters = nodes.parameters(value)
+        owner = text_of(captures.get("owner"))
+        return Definition(_name(captures), kind, statement, inside, whole, documentation, parameters, owner)
 
     @cached_property
     def _units(self) -> dict[Unit, Definition]:
@@ -238,11 +232,9 @@ class TreeSyntax(TextSyntax):
             return Unit(symbol, "function", whole, (whole,), snapshot.slice(whole), definition.body is None)
         taken = {row for child in definition.children if child.whole for row in lines.covered(child.whole)}
         # Blank lines part the pieces, so that the text stays the same when a definition moves between two.
-        pieces = lines.runs(
-            row
-            for row in lines.covered(whole)
-            if row not in taken and (lines.text(row).strip() or nodes.is_prose(self._node_at_end_of(row)))
-        )
+        own = (row for row in lines.covered(whole) if row not in taken)
+        filled = (row for row in own if lines.text(row).strip() or nodes.is_prose(self._node_at_end_of(row)))
+        pieces = lines.runs(filled)
         text, is_trivial = snapshot.text_of(pieces), self._is_trivial(definition)
         return Unit(symbol, "module" if symbol == MODULE else "class", whole, pieces, text, is_trivial)
 
@@ -250,9 +242,8 @@ class TreeSyntax(TextSyntax):
         if definition.body is None:
             return True
         body = self._root if definition.kind == "module" else node_at(self._root, definition.body)
-        idle = (
-            self._roles["inert"] | self._roles["import"] | {child.statement for child in definition.children}
-        )
+        nested = {child.statement for child in definition.children}
+        idle = self._roles["inert"] | self._roles["import"] | nested
         return all(span_of(node) in idle or node.type == "decorator" for node in nodes.code_children(body))
 
 
