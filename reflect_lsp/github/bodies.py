@@ -10,15 +10,8 @@ from urllib.parse import quote
 
 from reflect_lsp.app.languages import DEFAULT
 from reflect_lsp.findings import GROUNDS, SEVERITIES, Fix, Report, Reviewed
-from reflect_lsp.github.reading import (
-    JsonReport,
-    ReportedEdit,
-    ReportedFailure,
-    ReportedFinding,
-    ReportedFix,
-    clipped,
-    is_inside,
-)
+from reflect_lsp.github import reading
+from reflect_lsp.github.reading import JsonReport, ReportedEdit, ReportedFailure, ReportedFinding, ReportedFix
 from reflect_lsp.report import TOOL, Summary, counted
 from reflect_lsp.report.ci import folded_test, headed_list, within
 from reflect_lsp.report.escaping import code, fenced, prose, well_formed
@@ -89,15 +82,14 @@ class Fixes:
             if not (versions := self._versions(path, edits)):
                 return None
             before, after = versions
-            hide = Masker(before.decode(), after.decode()).hide
-            shown = hide(unified(before, after, path))
+            shown = Masker(before.decode(), after.decode()).hide(unified(before, after, path))
             lines += [line.decode() for line in shown.encode().splitlines()]
         return lines if 0 < len("\n".join(lines)) <= _MOST_CHARACTERS else None
 
     def _versions(self, path: str, edits: Sequence[ReportedEdit]) -> tuple[bytes, bytes] | None:
         """Returns a file before and after edits, or None if it is not read or they do not fit it."""
         # In a notebook, edits count within a cell.
-        is_plain_file = is_inside(path) and not path.lower().endswith(".ipynb")
+        is_plain_file = reading.is_inside(path) and not path.lower().endswith(".ipynb")
         if is_plain_file and path not in self._files and len(self._files) < _MOST_FILES:
             self._files[path] = self._fetch(path)[: MAX_BYTES + 1]
         if path not in self._files or len(self._files[path]) > MAX_BYTES:
@@ -171,13 +163,12 @@ class Bodies:
         return "\n\n".join([*blocks, footer])
 
     def _place(self, finding: ReportedFinding) -> str:
-        line = finding.line
         if finding.cell:
-            return f"{code(finding.path)}, cell {finding.cell}, line {line}"
-        place = code(f"{finding.path}:{line}")
-        if not is_inside(finding.path):
+            return f"{code(finding.path)}, cell {finding.cell}, line {finding.line}"
+        place = code(f"{finding.path}:{finding.line}")
+        if not reading.is_inside(finding.path):
             return place
-        return f"[{place}]({self.repository_url}/blob/{self.commit}/{quote(finding.path)}#L{line})"
+        return f"[{place}]({self.repository_url}/blob/{self.commit}/{quote(finding.path)}#L{finding.line})"
 
 
 def headline(report: JsonReport) -> str:
@@ -197,8 +188,7 @@ def _details(report: JsonReport) -> Iterator[str]:
         yield f"Ran {counted(report.ran.tests, 'test')}; {report.ran.cached:,} more had a cached result."
     reviewed = tuple(Reviewed(Path(file.path), file.by) for file in report.reviewed)
     summary = Summary(Report(hidden=report.hidden, reviewed=reviewed))
-    for line in filter(None, [summary.checked, *summary.details]):
-        yield prose(line[:1000])
+    yield from (prose(line[:1000]) for line in (summary.checked, *summary.details) if line)
 
 
 def _title(finding: ReportedFinding) -> str:
@@ -211,7 +201,7 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
     if finding.since:
         yield f"- {_SINCE[finding.since]}"
     for evidence in finding.evidence:
-        kind, text = clipped(evidence.kind), clipped(evidence.text)
+        kind, text = reading.clipped(evidence.kind), reading.clipped(evidence.text)
         if "\n" in text.strip():
             yield f"- {prose(f'{kind}:')}\n\n{fenced(text.splitlines(), 'text')}"
         else:
@@ -225,7 +215,7 @@ def _evidence(finding: ReportedFinding) -> Iterator[str]:
 
 
 def _fix_title(fix: ReportedFix) -> str:
-    title = f"{fix.title} ({Fix(fix.title, '', fix.checks).checks_line})"
+    title = f"{fix.title} ({Fix(fix.title, '', fix.checks).checks_line if fix.checks else 'no checks'})"
     return "**Fix:** " + prose(" Note: ".join([title, *fix.notes])[:3000])
 
 

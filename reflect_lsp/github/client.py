@@ -8,7 +8,7 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 from urllib.parse import quote
@@ -176,11 +176,10 @@ def _url(name: str) -> str:
 
 
 def _reason(response: Response[Any]) -> str:
-    try:
+    with suppress(ValueError, LookupError, TypeError):
         answer = response.json()
         return "; ".join(map(str, [answer["message"], *answer.get("errors", [])]))[:500]
-    except (ValueError, LookupError, TypeError):
-        return response.raw_response.reason_phrase
+    return response.raw_response.reason_phrase
 
 
 class Overview(BaseModel):
@@ -263,10 +262,9 @@ class PullRequest:
     def file(self, path: str, commit: str) -> bytes:
         """A file that the commit lacks is empty, since a fix may create it."""
         url = f"/repos/{self._repository}/contents/{quote(path)}"
-        try:
+        with suppress(NotFoundError):
             return self._client.request("GET", url, lambda a: a.content, params={"ref": commit}, headers=_RAW)
-        except NotFoundError:
-            return b""
+        return b""
 
     def own_comments(self) -> list[Comment]:
         """Anyone can copy a marker, so only the author tells which comments are ours."""

@@ -286,11 +286,10 @@ def variable(name: str) -> str:
 
 
 def _reviewed_commit(pushed: str) -> str:
-    checkout = Repository.around(Path.cwd())
-    try:
-        head = asyncio.run(checkout.commit("HEAD")) if checkout else None
-    except ToolError:
-        head = None
+    head = None
+    if checkout := Repository.around(Path.cwd()):
+        with contextlib.suppress(ToolError):
+            head = asyncio.run(checkout.commit("HEAD"))
     is_merge = variable("GITHUB_REF").endswith("/merge") and head == variable("GITHUB_SHA")
     if is_merge and head != pushed:
         raise UsageError(

@@ -121,10 +121,9 @@ def diff_of(finding: Finding) -> Iterator[str]:
     for file in finding.fix.patch.files if finding.fix else ():
         hide = Masker(file.before.text).hide
         for part in file.parts:
-            name, sides = part.title(shown_path(file.before.path)), (part.before, part.after)
-            old, new = (
-                hide(side.text).replace("\r\n", "\n").removesuffix("\n").split("\n") for side in sides
-            )
+            name = part.title(shown_path(file.before.path))
+            sides = (hide(side.text).replace("\r\n", "\n") for side in (part.before, part.after))
+            old, new = (side.removesuffix("\n").split("\n") for side in sides)
             yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")
 
 

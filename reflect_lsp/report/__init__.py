@@ -225,5 +225,4 @@ def explanation(finding: Finding) -> list[tuple[str, str]]:
 def render(name: str, summary: Summary) -> str:
     """Each format is a function `render_NAME`, imported when it is asked for."""
     module = {"text": "text", "json": "contract"}.get(name, "ci")
-    rendered: str = getattr(import_module(f"{__name__}.{module}"), f"render_{name}")(summary)
-    return rendered
+    return str(getattr(import_module(f"{__name__}.{module}"), f"render_{name}")(summary))

@@ -228,12 +228,8 @@ def _artifact(summary: Summary, path: Path | None) -> Json:
 
 def _region(snapshot: Snapshot, span: Span) -> Json:
     start, end = snapshot.file_ends(span)
-    return {
-        "startLine": start.line,
-        "startColumn": start.column,
-        "endLine": end.line,
-        "endColumn": end.column,
-    }
+    region = {"startLine": start.line, "startColumn": start.column}
+    return region | {"endLine": end.line, "endColumn": end.column}
 
 
 def render_markdown(summary: Summary) -> str:

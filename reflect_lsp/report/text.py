@@ -17,12 +17,10 @@ from reflect_lsp.text.spans import line_edits
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}
 _EXCERPT_LINES = 4
 _WIDEST, _PROSE_WIDTH = 160, 110
+_HOW_TO_KEEP = "To run a proof yourself, save its test with --keep-proof. It is also in --format json."
 _FIRST_LINE = 79
 _PROOFS = ("test", "doctest", "witness", "import")
-_SINCE = {
-    "change": "It passed before your change",
-    "before": "It failed alike before your change",
-}
+_SINCE = {"change": "It passed before your change", "before": "It failed alike before your change"}
 # Neovim shows the backslashes, so an underscore inside a name, which marks nothing up, gets none.
 _MARKUP = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
 _PLAIN_KINDS = {"since": "", "why here": "Why here: ", "also failing": "Also failing: "}
@@ -38,9 +36,7 @@ def render_text(summary: Summary) -> str:
     left = [inert(f"left: {shown_path(failure.path)} ({', '.join(failure.symbols)})") for failure in partial]
     ending = [*fixed, *notes, *left, style(summary.headline, bold=True), *summary.details]
     if any(map(_has_unsaved_proof, report.findings)):
-        ending.append(
-            "To run a proof yourself, save its test with --keep-proof. It is also in --format json."
-        )
+        ending.append(_HOW_TO_KEEP)
     opening = [_wrapped(f"The change: {report.summary}", "")] if report.summary else []
     return for_logs("\n\n".join([*opening, *blocks, "\n".join(ending)]))
 
@@ -180,15 +176,14 @@ def markdown(finding: Finding, under_message: bool = False) -> str:
     message = " ".join(finding.message.split())
     is_above = under_message and first_line(finding) == message
     heading = f"**{finding.rule}** ({finding.severity})"
-    is_in_proof = finding.method == "run" and any(
-        e.text.startswith(finding.message) for e in finding.evidence
-    )
+    is_run = finding.method == "run"
+    is_in_proof = is_run and any(item.text.startswith(finding.message) for item in finding.evidence)
     if not (is_above or is_in_proof):
         heading += f": {_literal(message)}"
     evidence = [f"- {_line(item, finding, is_above)}" for item in _evidence_of(finding)]
     how = "\n".join([f"**How we know:** {GROUNDS[finding.grounding]}.", "", *evidence])
     what = [heading, _literal(finding.explanation or "")]
-    paragraphs = [how, *what] if finding.method == "run" else [*what, how]
+    paragraphs = [how, *what] if is_run else [*what, how]
     if finding.why:
         paragraphs.append(f"**Why it matters.** {_literal(finding.why)}")
     if finding.suggestion:

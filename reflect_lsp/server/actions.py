@@ -158,8 +158,7 @@ class Actions:
 
     def _command(self, title: str, kind: str, name: str, **fields: object) -> types.CodeAction:
         """Slow work is a command: an edit that waits for it could land on text that has moved."""
-        arguments = [{"uri": self.document.uri, **fields}]
-        command = types.Command(title, command=f"reflect.{name}", arguments=arguments)
+        command = types.Command(title, f"reflect.{name}", arguments=[{"uri": self.document.uri, **fields}])
         return types.CodeAction(title, kind, command=command)
 
 
@@ -181,10 +180,9 @@ async def safe_fixes(context: Context, document: Document) -> list[tuple[Finding
     report, fixer = await Review(context, Job((Target(document.snapshot),))).run(), Fixer(context)
     safe = [finding for finding in report.findings if finding.proposal and finding.proposal.safe]
     fixed = [f.with_fix((await fixer.fix(Task(f, bounds_of(f)))).fix) for f in safe]
-    try:
+    with contextlib.suppress(UncheckedError):
         return await combined(context, fixed)
-    except UncheckedError:
-        return []
+    return []
 
 
 class Offer:
@@ -208,9 +206,8 @@ class Offer:
             if needs_preview and self._editor.has("preview"):
                 accepted = await self._ask(self._preview(title, list(details)))
                 for finding in (finding for finding, fix in fixes if fix.source == "model"):
-                    self._project.learning.record(
-                        finding, "accepted" if accepted else "discarded", "the user discarded them"
-                    )
+                    detail = "the user discarded them"
+                    self._project.learning.record(finding, "accepted" if accepted else "discarded", detail)
                 if not accepted:
                     session.last_run = f"Not applied: you discarded it.\n{record}"
                     return {"applied": False, "reason": "discarded"}

@@ -180,10 +180,8 @@ class Document:
         return [moved for finding in unfixed if (moved := placed(finding, self.snapshot))]
 
     def _span_in(self, text: Snapshot, range_: types.Range) -> Span:
-        offsets = (
-            text.lines.offset(at.line, at.character, self.encoding) for at in (range_.start, range_.end)
-        )
-        return Span(*sorted(offsets))
+        ends = range_.start, range_.end
+        return Span(*sorted(text.lines.offset(at.line, at.character, self.encoding) for at in ends))
 
     def _changed_text(self, text: Snapshot, change: types.TextDocumentContentChangeEvent) -> Snapshot:
         span = text.span

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from lsprotocol import types
 from pygls.exceptions import JsonRpcException
@@ -146,10 +146,9 @@ class Editor:
         # Neovim prints a label, and with the message that follows would stop at "Press ENTER".
         label = None if self.is_neovim else "reflect"
         params = types.ApplyWorkspaceEditParams(self.workspace_edit(changes), label)
-        try:
+        with contextlib.suppress(JsonRpcException):
             return (await self.server.workspace_apply_edit_async(params)).applied
-        except JsonRpcException:
-            return False
+        return False
 
 
 def _message(text: str) -> str:
@@ -157,7 +156,7 @@ def _message(text: str) -> str:
     return f"reflect: {text}".replace("](", "] (")
 
 
-class Progress:
+class Progress(contextlib.AbstractContextManager["Progress"]):
     """Shows a bar for the current task, whose cancel button stops that task.
 
     It appears with its first message, so work that turns out to be free shows nothing. With no title it never does.
@@ -174,9 +173,6 @@ class Progress:
             budget.on_tokens = self.count_tokens
         if step:
             self._send()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         if self._state == "shown":

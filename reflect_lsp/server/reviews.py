@@ -352,7 +352,7 @@ def _edited_units(opened: Snapshot, snapshot: Snapshot, with_callers: bool) -> f
 async def broken_users(
     context: Context, opened: Snapshot, snapshot: Snapshot, known: Sequence[Finding]
 ) -> Report:
-    """Returns the tools' findings that those files lack with the committed text, or else with the `opened` one.
+    """Returns the tools' findings that the file's users lack with its committed text, or else the `opened` one.
 
     One that is `known` from an earlier look stays while the tools make it, although its cause was committed since.
     """

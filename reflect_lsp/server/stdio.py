@@ -221,6 +221,8 @@ def _converter() -> Any:
 
 
 class Watcher:
+    """Notices what changes on disk. Neovim on Linux watches no files, so some of this is polled."""
+
     def __init__(self, session: Session, reviews: Reviews, branches: Branches) -> None:
         self._session, self._reviews, self._branches = session, reviews, branches
         self._started = time.time_ns()
@@ -344,9 +346,8 @@ class Watcher:
         finding, bring a lead near, or be shown to the model.
         """
         result = self._session.results.of(document.uri)
-        if document.review or result.text is None or result.has_run:
-            return True
-        if any(finding.method == "run" or finding.path != document.path for finding in result.findings):
+        may_mend = any(found.method == "run" or found.path != document.path for found in result.findings)
+        if document.review or result.text is None or result.has_run or may_mend:
             return True
         uses_definitions = result.findings or result.has_leads or (result.settings and result.settings.model)
         return bool(uses_definitions) and any(name in document.snapshot.data for name in names)

@@ -63,6 +63,12 @@ def test_a_fix_within_one_hunk_is_one_suggestion(author, github, edits, lines, s
     assert "Mend it (passed syntax; not run: tests)" in thread.body
 
 
+def test_a_fix_without_checks_is_not_said_to_have_passed():
+    reported = ReportedFinding.model_validate(finding(line=1, fix=fix(edit("y", 1)) | {"checks": {}}))
+    body = Bodies(Fixes(lambda path: b"x = 1\n"), "http://127.0.0.1", "abc1234").comment(reported, None)
+    assert "Mend it (no checks)" in body
+
+
 @pytest.mark.parametrize("other", [edit("import os\n", 1), edit("y", 30), edit("'\u202e'", 10, 7)])
 def test_a_fix_that_one_click_cannot_give_is_a_diff(author, github, other):
     author.open(BASE, HEAD)
