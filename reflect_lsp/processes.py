@@ -38,9 +38,8 @@ def death(name: str, code: int | None) -> ToolError:
     """Says why a program ended before it answered."""
     if code in (-9, -signal.SIGTERM, -signal.SIGINT):
         return ToolError(f"{name} was killed before it answered")
-    return ToolCrashError(
-        f"{name} crashed on this file (exit code {code}); a very long expression or an odd file name can do that"
-    )
+    hint = "a very long expression or an odd file name can do that"
+    return ToolCrashError(f"{name} crashed on this file (exit code {code}); {hint}")
 
 
 async def stop(process: asyncio.subprocess.Process) -> None:

@@ -1,6 +1,5 @@
 """Accepts today's findings as dismissals, and finds the dismissals that match nothing any more."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,14 +12,10 @@ from reflect_lsp.languages import grouped
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import replace_file
 
-_ATTRIBUTES = (
-    f"# Each line stands alone, so a merge keeps the lines of both sides.\n{FILE.name} merge=union\n"
-)
-
 
 def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
     """Gives a dismissal for each finding, by the root of its project."""
-    entries: dict[Path, list[Dismissal]] = defaultdict(list)
+    entries: dict[Path, list[Dismissal]] = {}
     for finding in report.findings:
         assert finding.path is not None
         project = batch.projects.owner_of(finding.path)
@@ -28,7 +23,7 @@ def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
         # A model's echo of a lead stands alone again once that lead is held back.
         if any(evidence.kind == "model" for evidence in finding.evidence):
             entry = replace(entry, statement=statement_key(finding))
-        entries[project.root].append(entry)
+        entries.setdefault(project.root, []).append(entry)
     return entries
 
 
@@ -37,7 +32,8 @@ def accept(root: Path, entries: Sequence[Dismissal]) -> None:
     update_dismissals(root, entries)
     attributes = (root / FILE).with_name(".gitattributes")
     if not attributes.exists():
-        replace_file(attributes, _ATTRIBUTES.encode())
+        comment = "# Each line stands alone, so a merge keeps the lines of both sides."
+        replace_file(attributes, f"{comment}\n{FILE.name} merge=union\n".encode())
 
 
 def stale_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:

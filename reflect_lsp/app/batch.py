@@ -56,18 +56,18 @@ class Batch:
 
     async def run(self) -> Report:
         """Reviews each project in turn, and returns the whole report. Raises UsageError."""
-        try:
-            for project, targets in (await self._targets()).items():
-                # Each project keeps tools of its own running, so they take turns.
-                async with project:
-                    self._reports.append(await self._review(project, targets))
-                    self._unfinished = Report
-        except ToolError as error:
-            return self.stopped(str(error))
-        finally:
-            for started in self._started.values():
-                await started.close()
-            await self.projects.close()
+        async with self.projects:
+            try:
+                for project, targets in (await self._targets()).items():
+                    # Each project keeps tools of its own running, so they take turns.
+                    async with project:
+                        self._reports.append(await self._review(project, targets))
+                        self._unfinished = Report
+            except ToolError as error:
+                return self.stopped(str(error))
+            finally:
+                for started in self._started.values():
+                    await started.close()
         return self.report
 
     def stopped(self, cause: str) -> Report:
@@ -91,7 +91,7 @@ class Batch:
         from reflect_lsp.app.new_findings import NewFindings
 
         self._reports.append(await self.projects.open_change(self.request.places))
-        self._new = new = NewFindings(self.request, self.projects, self._selection.deleted())
+        self._new = new = NewFindings(self.projects, self._selection.deleted())
         altered = new.altered(await self._selection.changed())
         if self.request.dry_run:
             return altered
@@ -115,8 +115,7 @@ class Batch:
         """A project that lies within the one that was asked for may look things up in all of that."""
         folders = (path for path in self.request.places if path.is_dir())
         around = (self.projects.root_of(folder) for folder in folders if project.root.is_relative_to(folder))
-        top = project.history.top
-        return next((root for root in around if root.is_relative_to(top)), project.root)
+        return next((root for root in around if root.is_relative_to(project.history.top)), project.root)
 
     def _job(self, project: Project, targets: Sequence[Target]) -> Job:
         if project not in self._started and not self.request.free:
@@ -147,12 +146,11 @@ class Batch:
         return await follow_up.run(report, partial(self._run_review, project))
 
     async def _run_review(self, project: Project, job: Job) -> Report:
-        new = self._new
+        restored = self._new.restored if self._new else lambda report: report
         on_update = self._listeners.on_update if project.settings.run else None
         review = Review(await self.projects.context(project), self._narrowed(job, project), on_update)
-        self._unfinished = lambda: new.restored(review.report) if new else review.report
-        report = await review.run(self._started.pop(project, None))
-        return new.restored(report) if new else report
+        self._unfinished = lambda: restored(review.report)
+        return restored(await review.run(self._started.pop(project, None)))
 
 
 class BriefingBatch(Batch):
@@ -169,10 +167,9 @@ class BriefingBatch(Batch):
             # The wrong setting may be an `exclude`.
             return project.problems
         job = Job(tuple(targets), goal=self.request.goal, scope=self._scope_for(project))
+        context = await self.projects.context(project)
         # With no model named, no unit is left out because the user's model has judged it.
-        context = replace(
-            await self.projects.context(project), settings=untrusted(project.settings), model=None
-        )
+        context = replace(context, settings=untrusted(project.settings), model=None)
         free, requests = await plan(context, self._narrowed(job, project))
         self.prompts += [request.prompt() for request in requests]
         return Report((), free.failures, free.notes, files=len(targets))

@@ -40,6 +40,7 @@ from reflect_lsp.text.snapshot import MAX_BYTES, to_utf8
 
 _MOST_FILES = 500
 _AS_A_MODELS = "Under a patch, tests see no withheld file, and get your grants only with `proof-grants`"
+_NOT_MENDED = "Not shown to be mended, since the patch removes the example or it fails in another way"
 _FORM = "give a unified diff as `git diff` prints it, with `---`, `+++` and `@@ -1,2 +1,2 @@` lines"
 _PLAIN_HEADER = re.compile(r"^(?=--- .*\n\+\+\+ .*\n@@ )", re.MULTILINE)
 _GIT_HEADER = re.compile(
@@ -112,30 +113,25 @@ async def check_patch(
     on_stage("Looking for what the patch breaks")
     first = Batch(request, projects=_Versions(request, patch, is_undone=False))
     done = await first.run()
-    if any(failure.critic == "run" for failure in done.failures):
-        done = Report.merged([done, Report(notes=(_AS_A_MODELS,))])
+    notes = [_AS_A_MODELS] if any(failure.critic == "run" for failure in done.failures) else []
     if any(finding.rule == SYNTAX_ERROR for finding in done.findings):
-        note = "What it mends is not looked for, because the tools cannot see past a syntax error"
-        return Report.merged([done, Report(notes=(note,))]), []
+        notes.append("What it mends is not looked for, because the tools cannot see past a syntax error")
+        return Report.merged([done, Report(notes=tuple(notes))]), []
     on_stage("Looking for what the patch mends")
     request = replace(request, settings_from_base=False)
     undone = await Batch(request, projects=_Versions(request, patch, is_undone=True), after=first).run()
-    mends, notes = [], []
+    mends = []
     for finding in undone.findings:
         if finding.method == "run" and finding.since != "change":
             assert finding.path is not None
-            notes.append(
-                f"Not shown to be mended, since the patch removes the example or it fails in another way: "
-                f"{finding.position.in_file(name_in(root, finding.path))}: {finding.message}"
-            )
+            place = finding.position.in_file(name_in(root, finding.path))
+            notes.append(f"{_NOT_MENDED}: {place}: {finding.message}")
         else:
             evidence = tuple(item for item in finding.evidence if item.kind not in _ABOUT_THE_BASE)
             mends.append(replace(finding, evidence=evidence, since=None))
-    failures = tuple(
-        replace(failure, message=f"in looking for what the patch mends: {failure.message}")
-        for failure in undone.failures
-        if failure not in done.failures
-    )
+    stage = "in looking for what the patch mends"
+    further = (failure for failure in undone.failures if failure not in done.failures)
+    failures = tuple(replace(failure, message=f"{stage}: {failure.message}") for failure in further)
     return Report.merged([done, Report(failures=failures, notes=tuple(notes))]), mends
 
 
@@ -154,7 +150,7 @@ class _Versions(Projects):
         moves = {path: renames.get(path, path) for path in contents if path not in renames.values()}
         self.change = change = Change(patched, saved, moves, self._was_reviewed)
         if self._is_undone:
-            comments = added_comments(list(change.edits().values()))
+            comments = added_comments(change.edits())
             patched = patched.with_buffers(blanked(snapshot, spans) for snapshot, spans in comments.items())
             self.change = Change(saved, patched, {old: new for new, old in moves.items()}, self._was_reviewed)
         return Report()
@@ -190,11 +186,9 @@ async def patched_files(diff: str, root: Path) -> PatchedFiles:
     contents = {paths[name]: raw for name, raw in after.items() if raw != before[name]}
     if not contents:
         raise UsageError("the patch changes the contents of no file")
-    renames = {
-        paths[new]: paths[old]
-        for old, new in _RENAME.findall(diff)
-        if after.get(new) is not None and after.get(old, b"") is None
-    }
+    kept = {name for name, raw in after.items() if raw is not None}
+    gone = after.keys() - kept
+    renames = {paths[new]: paths[old] for old, new in _RENAME.findall(diff) if old in gone and new in kept}
     return PatchedFiles(contents, renames)
 
 
@@ -295,10 +289,10 @@ async def check_claims(
 
     Raises UsageError and ToolError.
     """
-    projects, budget = Projects(request), None
+    budget = None
     reports: list[Report] = []
     rulings: dict[int, Ruling] = {}
-    try:
+    async with Projects(request) as projects:
         if request.is_change:
             reports.append(await projects.open_change([path for path, _ in claims]))
         by_project = grouped(range(len(claims)), lambda number: projects.project_of(claims[number][0].parent))
@@ -317,8 +311,6 @@ async def check_claims(
             if request.keep_proof:
                 found = check.report.findings
                 reports.append(await keep_proofs(context, job, found, lambda _, kept: reports.append(kept)))
-    finally:
-        await projects.close()
     return ClaimCheck(Report.merged(reports), tuple(rulings[number] for number in sorted(rulings)))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from reflect_lsp.app.languages import LANGUAGES, grammar_named
 from reflect_lsp.critique.matching import unpaired
 from reflect_lsp.critique.rules import Rulebook
 from reflect_lsp.findings import Failure, Report
+from reflect_lsp.languages import Edits
 from reflect_lsp.repo import Change, History, StoredTree, Tree
 from reflect_lsp.settings import has_tools
 from reflect_lsp.settings.files import tool_table
@@ -63,31 +64,30 @@ def _own_settings(changed: Iterable[Path], base: Tree, head: Tree, overrides: Ma
     return Report(failures=tuple(failures), notes=(note,) if edited else ())
 
 
-def _suppressions(index: int, snapshot: Snapshot) -> list[tuple[int, Snapshot, Span]]:
-    spans, text, done, offset = [], snapshot.text, 0, 0
+def _suppressions(path: Path, snapshot: Snapshot) -> Iterator[tuple[Path, Snapshot, Span]]:
+    text, done, offset = snapshot.text, 0, 0
     for found in snapshot.grammar.suppression.finditer(text):
         offset, done = offset + len(text[done : found.start()].encode()), found.start()
         span = Span(offset, offset + len(found[0].encode()))
         if not _OTHER_TOOLS.match(found[0]) and snapshot.syntax.comments_in(Span(offset, offset + 1)):
-            spans.append(span)
-    return [(index, snapshot, span) for span in spans]
+            yield path, snapshot, span
 
 
-def added_comments(pairs: Sequence[tuple[Snapshot | None, Snapshot | None]]) -> dict[Snapshot, list[Span]]:
+def added_comments(edits: Edits) -> dict[Snapshot, list[Span]]:
     """Returns the suppression comments that each file's head has and its base lacks.
 
     A comment is not new when its line moved, or when its line was edited and it stayed.
     """
-    old = [one for index, (before, _) in enumerate(pairs) if before for one in _suppressions(index, before)]
-    new = [one for index, (_, after) in enumerate(pairs) if after for one in _suppressions(index, after)]
+    old = [one for path, (before, _) in edits.items() if before for one in _suppressions(path, before)]
+    new = [one for path, (_, after) in edits.items() if after for one in _suppressions(path, after)]
 
-    def keys(index: int, snapshot: Snapshot, span: Span) -> tuple[Hashable, ...]:
+    def keys(path: Path, snapshot: Snapshot, span: Span) -> tuple[Hashable, ...]:
         line = "".join(snapshot.slice(snapshot.lines.whole(span)).split())
         comment, symbol = "".join(snapshot.slice(span).split()), snapshot.unit_at(span.start).symbol
         # Alone on its line, a comment can silence a whole file, so it does not move to another.
         alone = line.startswith(snapshot.grammar.comment)
-        moved = (index if alone else None, line, comment)
-        return (index, line, comment), moved, (index, symbol, comment, alone)
+        moved = (path if alone else None, line, comment)
+        return (path, line, comment), moved, (path, symbol, comment, alone)
 
     added: dict[Snapshot, list[Span]] = {}
     for _, snapshot, span in unpaired(new, old, lambda comment: keys(*comment)):

@@ -148,12 +148,9 @@ class ToolCache:
     def _identity(self, version: Change) -> list[object]:
         """Names our release, the base's commit, and the edits. A base too is judged under the edited settings."""
         is_head, commit = version is self._change, version.base and version.base.tree.commit
-        edits = (
-            edit
-            for path, edit in self._edits.items()
-            if is_head or (is_read_by_tools(path) and not has_tools(known_for(path).name))
-        )
-        return [self._in_every_key, commit, is_head, *edits]
+        read = filter(is_read_by_tools, self._edits)
+        paths = self._edits if is_head else (path for path in read if not has_tools(known_for(path).name))
+        return [self._in_every_key, commit, is_head, *(self._edits[path] for path in paths)]
 
     async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
         """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""

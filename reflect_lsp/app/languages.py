@@ -78,13 +78,6 @@ def known_in(path: Path, tree: Tree, is_named: bool = False) -> Known:
     return BY_NAME[DEFAULT.grammar.name] if path.suffix == STUB else known
 
 
-def why_off(path: Path, tree: Tree) -> str:
-    """Says why a walk finds no grammar for a file."""
-    if reason := why_never_read(path):
-        return reason
-    return f"add `{known_in(path, tree).name}` to `--languages` or the `languages` setting to review it"
-
-
 def is_source(path: Path) -> bool:
     """Returns True for a file in a language that no report format uses."""
     if (known := known_for(path)) is not TEXT:

@@ -8,14 +8,13 @@ from pathlib import Path
 from reflect_lsp.app.guarding import added_comments, blanked
 from reflect_lsp.app.incremental import ToolCache, base_for_tools
 from reflect_lsp.app.project import Project, Projects
-from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
 from reflect_lsp.critique.driver import analyse
 from reflect_lsp.critique.matching import brought_in
 from reflect_lsp.critique.tools import MISSING_PACKAGE
 from reflect_lsp.findings import SYNTAX_ERROR, Evidence, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target
-from reflect_lsp.languages import grouped
+from reflect_lsp.languages import Edits, grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.settings import has_tools
 from reflect_lsp.text import Snapshot, Span
@@ -39,11 +38,10 @@ class _File:
 
 
 class NewFindings:
-    def __init__(self, request: Request, projects: Projects, deleted: Sequence[Path]) -> None:
+    def __init__(self, projects: Projects, deleted: Sequence[Path]) -> None:
         """`deleted` are the deleted files among those that were asked for."""
         self.reports: list[Report] = []
-        self._request = request
-        self._projects = projects
+        self._request, self._projects = projects.request, projects
         self.deleted = deleted
         self._files: dict[Path | None, _File] = {}
         self._at_head: dict[tuple[Project, Change], tuple[set[Snapshot], Report]] = {}
@@ -58,9 +56,9 @@ class NewFindings:
         """Returns the files that changed, without asking a tool. Call it before `affected`."""
         change = self._change.with_head(self._change.head.with_buffers(t.snapshot for t in targets))
         self._projects.change = change
-        reviewed, pairs = {target.snapshot.path for target in targets}, list(change.edits().values())
-        comments = self._comments(pairs, reviewed)
-        for snapshot in (after for _, after in pairs if after):
+        reviewed, edits = {target.snapshot.path for target in targets}, change.edits()
+        comments = self._comments(edits, reviewed)
+        for snapshot in (after for _, after in edits.values() if after):
             if snapshot.path and (snapshot.path in reviewed or not change.head.why_skipped(snapshot.path)):
                 self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
         return [target for target in targets if self._is_altered(target.snapshot)]
@@ -72,8 +70,7 @@ class NewFindings:
         """
         change, projects, place = self._change, self._projects, self._request.places[0]
         tools = await ToolCache.open(change, projects.untracked_folders)
-        first = projects.project_of(place if place.is_dir() else place.parent)
-        dependents = await tools.dependents(first)
+        dependents = await tools.dependents(projects.project_of(place if place.is_dir() else place.parent))
         is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
         targets = await selection.targets(None if is_whole else {*change.moves, *dependents.paths})
         reviewed, new = {target.snapshot.path for target in targets}, set[Path | None]()
@@ -142,10 +139,8 @@ class NewFindings:
             findings.append(replace(finding, snapshot=file.snapshot, evidence=evidence))
         return replace(report, findings=tuple(findings))
 
-    def _comments(
-        self, pairs: Sequence[tuple[Snapshot | None, Snapshot | None]], reviewed: set[Path | None]
-    ) -> dict[Snapshot, list[Span]]:
-        added = added_comments(pairs) if self._request.settings_from_base else {}
+    def _comments(self, edits: Edits, reviewed: set[Path | None]) -> dict[Snapshot, list[Span]]:
+        added = added_comments(edits) if self._request.settings_from_base else {}
         effect = "are honoured" if self._request.allow_new_ignores else "count once it is merged"
         for snapshot in added:
             if snapshot.path and snapshot.path in reviewed:

@@ -3,10 +3,11 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from reflect_lsp.app.guarding import guarded
 from reflect_lsp.app.languages import LANGUAGES, Grammars, Toolchains, grammar_named
@@ -56,7 +57,7 @@ def untrusted(settings: Settings) -> Settings:
     return replace(settings, model=None, run=False)
 
 
-class Project:
+class Project(AbstractAsyncContextManager["Project"]):
     """`overrides` are the user's flags or editor settings. `files` is where the project's settings are read.
 
     `linked` are places that a checkout's links chose, and not the user. A project there gets the tools alone.
@@ -67,10 +68,10 @@ class Project:
         root: Path,
         overrides: Mapping[str, Any] | None = None,
         files: Files | None = None,
-        restrict: Callable[[Settings], Settings] = lambda settings: settings,
         history: History | None = None,
         client: ClientFactory | None = None,
         linked: Sequence[Path] = (),
+        restrict: Callable[[Settings], Settings] = lambda settings: settings,
     ) -> None:
         self.root = root
         self.files = files or Disk()
@@ -94,13 +95,9 @@ class Project:
         self.memory = Memory(places.state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
         self.model = (client or _usual_client)(self.settings, self.cache) if self.settings.model else None
-        setup = Setup(root, self.settings, self.files, self.rulebook.codes)
-        self.toolchains = Toolchains(setup)
+        self.toolchains = Toolchains(Setup(root, self.settings, self.files, self.rulebook.codes))
         self.excludes = exclusion(self._loaded)
         self._withholds = withholding(root, self.excludes, self.files)
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
@@ -210,7 +207,7 @@ def withholding(root: Path, own: PathTest, files: Files | None = None) -> PathTe
     return lambda path: own(path) or of_folder(path.parent)(path)
 
 
-class Projects:
+class Projects(AbstractAsyncContextManager["Projects"]):
     """Opens the projects that a batch's files belong to, and works out the version of them that it reviews."""
 
     def __init__(self, request: Request) -> None:
@@ -235,14 +232,8 @@ class Projects:
         root = self.root_of(folder)
         if root not in self.opened:
             request, history = self.request, self._history(places.find_repository(root) or root)
-            self.opened[root] = Project(
-                root,
-                request.settings,
-                self._settings,
-                history=history,
-                client=request.client,
-                linked=self._linked,
-            )
+            project = Project(root, request.settings, self._settings, history, request.client, self._linked)
+            self.opened[root] = project
         return self.opened[root]
 
     def owner_of(self, file: Path | None) -> Project:
@@ -256,9 +247,7 @@ class Projects:
         return level != "never" and finding.at_least(level)
 
     def head_of(self, folder: Path) -> Revision:
-        if self.change:
-            return self.change.head
-        return self._head_in(self.project_of(folder).history)
+        return self.change.head if self.change else self._head_in(self.project_of(folder).history)
 
     async def context(self, project: Project) -> Context:
         context = await project.context(self.head_of(project.root), self.change)
@@ -309,18 +298,15 @@ class Projects:
         self.change = change
         return report
 
-    async def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         for project in self.opened.values():
             await project.close()
         for history in self._histories.values():
             history.close()
 
     def _notes(self, change: Change, base: StoredTree, lacks_files: bool) -> list[str]:
-        notes = [
-            f"The submodule {path.relative_to(base.top).as_posix()} changed; only its uses are reviewed"
-            for path in base.submodules
-            if path in change.moves
-        ]
+        updated = (path.relative_to(base.top).as_posix() for path in base.submodules if path in change.moves)
+        notes = [f"The submodule {name} changed; only its uses are reviewed" for name in updated]
         if not base.blobs:
             notes.append("The repository has no committed file yet, so everything is new")
         elif not (change.moves or lacks_files):
@@ -347,13 +333,11 @@ class Projects:
         """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""
         tree, above = self._settings, (folder, *folder.parents)
         if tree is None:
-            return next(filter(self._has_marks, above), None) or places.find_root(
-                folder, places.absolute(".")
-            )
+            nearest = next(filter(self._has_marks, above), None)
+            return nearest or places.find_root(folder, places.absolute("."))
         inside = (parent for parent in above if parent.is_relative_to(tree.top))
-        return next(
-            (p for p in inside if any(tree.exists(p / mark) for mark in places.PROJECT_MARKS)), tree.top
-        )
+        marked = (p for p in inside if any(tree.exists(p / mark) for mark in places.PROJECT_MARKS))
+        return next(marked, tree.top)
 
 
 def _top_of(paths: Sequence[Path]) -> Path:

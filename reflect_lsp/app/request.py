@@ -71,7 +71,7 @@ class Request:
 
     def __post_init__(self) -> None:
         given, (part, total) = self.text is not None, self.shard or (1, 1)
-        is_one_file = len(self.places) == 1 and not os.path.isdir(self.places[0])
+        lacks_one_file = (len(self.places) != 1 or os.path.isdir(self.places[0])) and (self.lines or given)
         for wrong, message in (
             (not 1 <= part <= total, f"there is no shard {part} of {total}: count from 1 up to the total"),
             (self.fix and given, "fixes cannot be written to a file whose text was given; use --suggest"),
@@ -82,10 +82,7 @@ class Request:
             (self.staged and given, "give --staged or the text to review, not both"),
             (self.diff is not None and not self.diff.strip(), "--diff needs a ref, such as origin/main"),
             (self.settings_from_base and not self.is_change, "--settings-from-base needs --diff or --staged"),
-            (
-                (self.lines or given) and not is_one_file,
-                "lines can be selected, and text given, for exactly one file",
-            ),
+            (lacks_one_file, "lines can be selected, and text given, for exactly one file"),
         ):
             if wrong:
                 raise UsageError(message)
@@ -108,10 +105,9 @@ def selected(snapshot: Snapshot, lines: tuple[int, int] | None) -> Span | None:
     if not 1 <= lines[0] <= lines[1]:
         raise UsageError(f"lines {lines[0]}-{lines[1]} are no range: count from 1, the first before the last")
     if snapshot.layout:
-        rows = (
-            snapshot.lines.span(row) for cell in snapshot.cells for row in snapshot.lines.covered(cell.span)
-        )
-        if chosen := [row for row in rows if lines[0] <= snapshot.file_lines(row)[0] <= lines[1]]:
+        rows = (row for cell in snapshot.cells for row in snapshot.lines.covered(cell.span))
+        spans = map(snapshot.lines.span, rows)
+        if chosen := [span for span in spans if lines[0] <= snapshot.file_lines(span)[0] <= lines[1]]:
             return cover(chosen)
         raise UsageError(f"lines {lines[0]}-{lines[1]} of the file, as it is saved, hold no code of a cell")
     if lines[0] > last:

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.app.languages import why_off
+from reflect_lsp.app.languages import known_in
 from reflect_lsp.app.project import Projects
 from reflect_lsp.app.request import selected
 from reflect_lsp.findings import Failure, Report, Reviewed, Skipped, listed
 from reflect_lsp.jobs import Target
-from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose
+from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose, why_never_read
 from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.settings import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
@@ -17,6 +17,7 @@ from reflect_lsp.text import UnreadableError
 from reflect_lsp.text.snapshot import UnsupportedError
 
 _EXCLUDED = "it is excluded from review"
+_SWITCHED_OFF = "add `{}` to `--languages` or the `languages` setting to review it"
 _COMMON = {"text", "yaml", "json", "toml", "html", "css", "shell"}
 """Every project has some settings and templates, so it is worth no note that nothing reviews them."""
 
@@ -62,11 +63,10 @@ class Selection:
         return any(map(path.is_relative_to, self._request.places)) and self._in_shard(path)
 
     def _in_shard(self, path: Path) -> bool:
-        shard = self._request.shard
-        if shard is None:
+        if self._request.shard is None:
             return True
         root = self._projects.root_of(path.parent)
-        return shard.holds(path.relative_to(find_repository(root) or root).as_posix())
+        return self._request.shard.holds(path.relative_to(find_repository(root) or root).as_posix())
 
     async def _listed(self, among: Collection[Path] | None) -> list[Path]:
         change, paths = self._projects.change, self._request.places
@@ -144,14 +144,11 @@ class Selection:
 
     def _with_a_critic(self, folder: Path, files: Sequence[Path]) -> list[Path]:
         """Leaves out the files that only a model could review, where there is none, and says so."""
-        head, kept, unread = self._projects.head_of(folder), [], set()
-        for file in files:
-            grammar = head.grammar_of(file)
-            if grammar and not self._has_critic(file, grammar.name):
-                unread.add(grammar.name)
-            else:
-                kept.append(file)
-        if titles := ", ".join(BY_NAME[name].title for name in sorted(unread - _COMMON)):
+        head = self._projects.head_of(folder)
+        languages = {file: grammar.name for file in files if (grammar := head.grammar_of(file))}
+        unread = {file: name for file, name in languages.items() if not self._has_critic(file, name)}
+        kept = [file for file in files if file not in unread]
+        if titles := ", ".join(BY_NAME[name].title for name in sorted(set(unread.values()) - _COMMON)):
             self._note(f"Only a model reviews {titles}, and none is set up; `reflect-lsp doctor` says how")
         elif not kept:
             self._note(f"No files under {folder} can be reviewed" + (" without a model" if unread else ""))
@@ -168,9 +165,8 @@ class Selection:
         head, change = self._projects.head_of(path.parent), self._projects.change
         if head.tree.is_folder(path):
             return "it is a link to a folder" if path.is_symlink() else "it is a repository of its own"
-        grammar = head.grammar_of(path)
-        if grammar is None:
-            return why_off(path, head.tree)
+        if (grammar := head.grammar_of(path)) is None:
+            return why_never_read(path) or _SWITCHED_OFF.format(known_in(path, head.tree).name)
         if not has_tools(grammar.name) and path.is_symlink() and not path.exists():
             return "it is a link to nothing"
         # A change cannot escape its review by calling a file generated, or by moving it to `vendor`.

@@ -17,7 +17,6 @@ from reflect_lsp.cli.options import FOLDER, option, setting_options
 from reflect_lsp.cli.terminal import echo, run_interruptibly, say
 from reflect_lsp.findings import Report, UsageError
 from reflect_lsp.mcp import texts
-from reflect_lsp.mcp.texts import MOST_FIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
 from reflect_lsp.report import Summary
@@ -75,7 +74,7 @@ def hook_command(diff: str, **settings: Any) -> None:
         raise click.ClickException("standard input is not a hook's event, which is a JSON object") from None
     try:
         os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
-        request = Request(diff=diff, suggest=True, most_fixes=MOST_FIXES, settings=Flags(settings))
+        request = Request(diff=diff, suggest=True, most_fixes=texts.MOST_FIXES, settings=Flags(settings))
         sys.exit(run_interruptibly(_review_turn(request, is_again)))
     except (UsageError, ToolError, OSError) as error:
         say(f"reflect-lsp reviewed nothing: {error}", error=True)
@@ -84,8 +83,8 @@ def hook_command(diff: str, **settings: Any) -> None:
 
 async def _review_turn(request: Request, is_again: bool) -> int:
     """`is_again` is true when a hook has sent the agent back in this turn already."""
-    projects, root = Projects(request), absolute(".")
-    try:
+    root = absolute(".")
+    async with Projects(request) as projects:
         await projects.open_change([root])
         assert projects.change is not None
         cache, key = projects.project_of(root).cache, cache_key("hook", str(root), request.diff)
@@ -99,8 +98,6 @@ async def _review_turn(request: Request, is_again: bool) -> int:
         troubles = grave.keys() | {failure.message for failure in report.failures}
         told = troubles.intersection(last.get("told", ()))
         cache.set(key, {"work": work, "told": sorted(told if is_again else troubles)})
-    finally:
-        await projects.close()
     if not troubles:
         return 0
     if is_again or troubles == told:

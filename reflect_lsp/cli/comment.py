@@ -40,9 +40,8 @@ def comment_command(
     says, 2 on a wrong report, argument or token, and 3 when GitHub fails.
     """
     if find_spec("githubkit") is None:
-        raise UsageError(
-            "this needs the extra `github`: in reflect-lsp's folder, run pip install '.[github]'"
-        )
+        advice = "in reflect-lsp's folder, run pip install '.[github]'"
+        raise UsageError(f"this needs the extra `github`: {advice}")
     from reflect_lsp.github.client import GitHubError, connect
     from reflect_lsp.github.posting import post
 
@@ -65,8 +64,7 @@ def comment_command(
     except GitHubError as error:
         say(_plain(f"error: the report is not fully posted: {error}"), error=True)
         sys.exit(INCOMPLETE)
-    for warning in posted.warnings:
-        say(_plain(f"warning: {warning}"), error=True)
+    say(*(_plain(f"warning: {warning}") for warning in posted.warnings), error=True)
     say(_plain(posted.sentence))
 
 

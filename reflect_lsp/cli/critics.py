@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.resources import files
@@ -107,12 +107,7 @@ def test(names: tuple[str, ...]) -> None:
     project = _project()
     critics = _chosen(project, names) or [critic for critic in project.rulebook.critics if critic.path]
     rules = [rule for critic in critics for rule in critic.rules if project.rulebook.get(rule.id) is rule]
-
-    async def run() -> Mapping[str, tuple[str, str]]:
-        async with project:
-            return await run_examples(await project.context(), rules)
-
-    examples = run_interruptibly(run())
+    examples = run_interruptibly(_run_examples(project, rules))
     say(*(f"{status}: {name}: {why}" for name, (status, why) in examples.items() if status != "passed"))
     say(*(f"note: {rule.id} has no bad example" for rule in rules if not rule.bad))
     counts = Counter(status for status, _ in examples.values())
@@ -137,21 +132,22 @@ def tree(code: str, language: str) -> None:
         raise UsageError(f"the code {error}") from None
 
 
-async def run_examples(context: Context, rules: Sequence[Rule]) -> dict[str, _Outcome]:
+async def _run_examples(project: Project, rules: Sequence[Rule]) -> dict[str, _Outcome]:
     """Returns each example's outcome by its name. A bad one must be flagged and fixed, and a good one not flagged."""
-    context = replace(context, rulebook=context.rulebook.unrestricted())
     examples: dict[str, tuple[Rule, bool, Snapshot]] = {}
     for rule in rules:
-        grammar = context.languages[rule.language or DEFAULT_LANGUAGE].grammar
+        grammar = grammar_named(rule.language or DEFAULT_LANGUAGE)
         for kind, codes in (("bad", rule.bad), ("good", rule.good)):
             for number, code in enumerate(codes, 1):
                 snapshot = Snapshot.from_text(code, grammar)
                 examples[f"{rule.id}, {kind} example {number}"] = rule, kind == "good", snapshot
-    report = await analyse(context, [snapshot for _, _, snapshot in examples.values()])
-    asked = tuple(Target(snapshot) for rule, _, snapshot in examples.values() if rule.principle)
-    if asked and context.model:
-        report = Report.merged([report, await MODEL.report(context, Job(asked, context.budget()))])
-    return {name: await _judged(context, report, *example) for name, example in examples.items()}
+    async with project:
+        context = replace(await project.context(), rulebook=project.rulebook.unrestricted())
+        report = await analyse(context, [snapshot for _, _, snapshot in examples.values()])
+        asked = tuple(Target(snapshot) for rule, _, snapshot in examples.values() if rule.principle)
+        if asked and context.model:
+            report = Report.merged([report, await MODEL.report(context, Job(asked, context.budget()))])
+        return {name: await _judged(context, report, *example) for name, example in examples.items()}
 
 
 async def _judged(

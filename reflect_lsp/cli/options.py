@@ -12,6 +12,7 @@ from reflect_lsp.findings import UsageError
 F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(exists=True, file_okay=False)
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+_FORMATS = click.Choice(["text", "json"])
 
 
 def option(usage: str, help: str, name: str = "", **attributes: Any) -> Callable[[F], F]:
@@ -54,9 +55,7 @@ def _path(value: str) -> list[str]:
 
 
 lines_option = option("--lines A-B", "Only these lines, counted from 1.", callback=_line_range)
-format_option = click.option(
-    "--format", "printed", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+format_option = click.option("--format", "printed", type=_FORMATS, default="text", show_default=True)
 _SETTINGS = [
     option("--run", "Allow running the code and its tests, in a sandbox.", default=None),
     option("--no-sandbox", "With --run, do without the sandbox.", "sandbox", flag_value=False, default=None),

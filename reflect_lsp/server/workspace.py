@@ -53,7 +53,7 @@ class OpenProject(Project):
             self.is_limited_by_link = key.is_linked and bool(wanted.model or wanted.run)
             return wanted if editor.trusts_workspace and not key.is_linked else untrusted(wanted)
 
-        super().__init__(key.root, editor_settings, self.disk, restrict, client=editor.model_client)
+        super().__init__(key.root, editor_settings, self.disk, client=editor.model_client, restrict=restrict)
         for path in (path for toolchain in self.toolchains.values() for path in toolchain.watched()):
             self.disk.watch(path)
 
