@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner
     from reflect_lsp.model.client import ModelClient
 
+Reports = AsyncGenerator[Report, None]
+
 
 @dataclass(frozen=True, eq=False)
 class Context:
@@ -75,11 +77,8 @@ class Context:
     async def withheld(self, snapshots: Sequence[Snapshot]) -> dict[Snapshot, str]:
         """Returns the files that no model may see, each with a note that says why."""
         reasons = await self.head.withheld([snapshot.path for snapshot in snapshots if snapshot.path])
-        return {
-            snapshot: f"{self.name_of(snapshot)} {reasons[snapshot.path]}, so it is not sent to the model"
-            for snapshot in snapshots
-            if snapshot.path and snapshot.path in reasons
-        }
+        found = [(snapshot, reasons[snapshot.path]) for snapshot in snapshots if snapshot.path in reasons]
+        return {file: f"{self.name_of(file)} {why}, so it is not sent to the model" for file, why in found}
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,11 @@ class Critic:
     name: str
     method: Method
     """It decides the cost. An analysis is free and goes first; a run takes time, and an opinion tokens."""
-    critique: Callable[[Context, Job], AsyncGenerator[Report, None]]
+    critique: Callable[[Context, Job], Reports]
     """It yields reports as they become ready. What could not be judged is a failure in one, not an exception."""
     requires: Callable[[Context], bool] = lambda context: True
 
-    async def reports(self, context: Context, job: Job) -> AsyncGenerator[Report, None]:
+    async def reports(self, context: Context, job: Job) -> Reports:
         method = self.method
         async with aclosing(self.critique(context.with_buffers(job.snapshots), job)) as reports:
             async for report in reports:

@@ -10,11 +10,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from reflect_lsp.critique.context import Context
+from reflect_lsp.critique.rules import spelling
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages import grouped
 from reflect_lsp.repo import Change
@@ -215,10 +216,6 @@ def undo(context: Context, finding_id: str) -> None:
     context.learning.memory.forget(finding_id, "dismissed")
 
 
-def _comments(snapshot: Snapshot, line: int) -> list[Span]:
-    return snapshot.syntax.comments_in(snapshot.lines.span(line))
-
-
 def _comment_above(snapshot: Snapshot, line: int) -> set[int]:
     """Returns the line above, if it holds one of our comments and no code."""
     found = _OURS.search(snapshot.lines.text(line - 1)) if line else None
@@ -236,11 +233,9 @@ def is_ignored(snapshot: Snapshot, span: Span, names: set[str]) -> bool:
         # Prettier moves a comment from behind an opening brace to the next line.
         is_alone = snapshot.lines.text(covered[-1] + 1).lstrip().startswith(snapshot.grammar.comment)
         lines |= {covered[-1] + 1} if is_alone and snapshot.slice(statement.head).endswith("{") else set()
-    comments = (snapshot.slice(comment) for line in lines for comment in _comments(snapshot, line))
-    for found in (found for comment in comments for found in _OURS.finditer(comment)):
-        if found[1] is None or names & set(re.split(r"[\s,]+", found[1].lower().replace("_", "-"))):
-            return True
-    return False
+    comments = (one for line in lines for one in snapshot.syntax.comments_in(snapshot.lines.span(line)))
+    lists = (found[1] for comment in comments for found in _OURS.finditer(snapshot.slice(comment)))
+    return any(rules is None or names & set(re.split(r"[\s,]+", spelling(rules))) for rules in lists)
 
 
 def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
@@ -252,11 +247,11 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
     line = snapshot.syntax.comment_line(span)
     if not is_trailing:
         line = min(_comment_above(snapshot, line), default=line)
-    for comment in _comments(snapshot, line):
+    code = snapshot.lines.span(line)
+    for comment in snapshot.syntax.comments_in(code):
         if (found := _OURS.search(snapshot.slice(comment))) and found[2]:
             at = comment.start + len(found.string[: found.start(2)].encode())
             return Edit(Span(at, at), f", {rule}")
-    code = snapshot.lines.span(line)
     marks = comment_marks(snapshot, code.start)
     if marks is None or (not is_trailing and code.start == 0 and snapshot.data.startswith((b"#!", b"<?"))):
         return None
@@ -269,7 +264,6 @@ def ignore_edit(snapshot: Snapshot, span: Span, rule: str) -> Edit | None:
 
 def unsilenced(snapshot: Snapshot) -> Snapshot:
     """Returns a copy whose suppression comments say nothing, with every offset as it was."""
-    text = snapshot.grammar.suppression.sub(
-        lambda found: re.sub(r"(?i)noqa|ignore", lambda word: "x" * len(word[0]), found[0]), snapshot.text
-    )
+    crossed_out = partial(re.sub, r"(?i)noqa|ignore", lambda word: "x" * len(word[0]))
+    text = snapshot.grammar.suppression.sub(lambda found: crossed_out(found[0]), snapshot.text)
     return replace(snapshot, data=text.encode())

@@ -1,13 +1,13 @@
 """The driver lists and schedules the critics, has the model's claims checked, and applies the gate."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from reflect_lsp.critique.context import Context, Critic
+from reflect_lsp.critique.context import Context, Critic, Reports
 from reflect_lsp.critique.dismissals import identified, remember, unsilenced
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.critique.tools import QUERIES, RUNS, TOOLS, disproved
@@ -123,9 +123,7 @@ class Review:
         if findings:
             self._update()
 
-    async def _collect(
-        self, critic: Critic, reports: AsyncGenerator[Report, None], group: asyncio.TaskGroup
-    ) -> None:
+    async def _collect(self, critic: Critic, reports: Reports, group: asyncio.TaskGroup) -> None:
         async with aclosing(reports):
             async for report in reports:
                 claims = report.findings if critic.method == "opinion" else ()

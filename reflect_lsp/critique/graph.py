@@ -303,8 +303,7 @@ class CodeGraph:
             self._untracked = await Repository(head.top).untracked()
         stamps = (
             f"{other} {digest(head.buffers[other].data) if other in head.buffers else head.tree.stamp(other)}"
-            for other in sorted({*change.moves, *self._untracked})
-            if other != path
+            for other in sorted({*change.moves, *self._untracked} - {path})
         )
         return digest(str(self.folder), str(change.base.tree.commit), *stamps)
 

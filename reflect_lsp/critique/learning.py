@@ -84,13 +84,9 @@ class Learning:
 
     def lessons(self, role: LessonRole, rules: Sequence[str]) -> list[str]:
         """Returns the latest few that concern this model and these rules."""
-        found = [
-            lesson.text
-            for lesson in (self.memory.lessons() if self._settings.learn else ())
-            if (lesson.role, lesson.model) == (role, self._model(role))
-            and lesson.rule in rules
-            and lesson.status != "retired"
-        ]
+        drawn = self.memory.lessons() if self._settings.learn else ()
+        own = (lesson for lesson in drawn if (lesson.role, lesson.model) == (role, self._model(role)))
+        found = [lesson.text for lesson in own if lesson.rule in rules and lesson.status != "retired"]
         return [*found[-_LESSONS_SHOWN:], *([_ONLY_MINOR] if found and role == "critic" else [])]
 
     def _model(self, role: LessonRole) -> str:
@@ -139,6 +135,7 @@ def statistics(memory: Memory) -> dict[str, Any]:
         by_rule[rule, model][kind] = count
     days, refines = memory.days(), memory.refines()
     reviewed, cached = sum(day[3] for day in days), sum(day[4] for day in days)
+    hit_rate = _ratio(cached, reviewed + cached)
     weeks = sorted({_week(row[0]) for row in days} | {_week(row[0]) for row in refines})
 
     def summary_of(week: str) -> dict[str, Any]:
@@ -157,11 +154,7 @@ def statistics(memory: Memory) -> dict[str, Any]:
             "rounds": _ratio(sum(rounds for _, _, rounds, _ in refines), len(refines), 2),
             "stop_reasons": dict(Counter(reason for *_, reason in refines).most_common()),
         },
-        "cache": {
-            "units_reviewed": reviewed,
-            "units_cached": cached,
-            "hit_rate": _ratio(cached, reviewed + cached),
-        },
+        "cache": {"units_reviewed": reviewed, "units_cached": cached, "hit_rate": hit_rate},
         "lessons": [asdict(lesson) for lesson in memory.lessons()],
     }
 

@@ -1,6 +1,6 @@
 """Matches findings across versions: which of the tools' are new, and which of an earlier review's still stand."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -11,6 +11,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.gate import Gate
 from reflect_lsp.findings import SYNTAX_ERROR, Failure, Finding, Report
 from reflect_lsp.jobs import Job
+from reflect_lsp.languages import grouped
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.spans import minimal_edits, narrowed, shift
 
@@ -66,12 +67,10 @@ def unpaired(head: list[T], base: list[T], keys_of: Callable[[T], Sequence[Hasha
     """Returns the items of the head that get no partner in the base: by their first key, or else by a later one."""
     keys = {id(item): keys_of(item) for item in ((*head, *base) if head else ())}
     for level in range(max(map(len, keys.values()), default=0)):
-        waiting: dict[Hashable, list[T]] = defaultdict(list)
-        for item in base:
-            waiting[keys[id(item)][level]].append(item)
+        waiting = grouped(base, key=lambda item: keys[id(item)][level])
         left = []
         for item in head:
-            if partners := waiting[keys[id(item)][level]]:
+            if partners := waiting.get(keys[id(item)][level]):
                 partners.pop(0)
             else:
                 left.append(item)
@@ -162,9 +161,8 @@ def is_unjudged(finding: Finding, report: Report) -> bool:
     waiting = (one for one in report.waiting if (one.snapshot.path, one.unit.symbol) in places)
     # Blocks of text share their symbols.
     quote = finding.snapshot.slice(finding.span).strip().partition("\n")[0].strip()
-    return finding.path in broken or any(
-        not one.is_cell or causes or quote in one.unit.text for one in waiting
-    )
+    is_waiting = any(not one.is_cell or causes or quote in one.unit.text for one in waiting)
+    return finding.path in broken or is_waiting
 
 
 async def silenced(context: Context, findings: Sequence[Finding]) -> set[str]:

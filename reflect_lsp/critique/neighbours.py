@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 
 from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
 from reflect_lsp.languages import grouped
@@ -125,9 +125,8 @@ async def _search(graph: CodeGraph, subject: Subject, usual: Effort) -> AsyncGen
         # Every subclass gains such a method, whether or not that suits its own state.
         family = [one for child in children for one in (child, *members(child, constructor))]
         kinds.append(_usable(graph, own, map(link_to, family), f"it inherits from `{owner.unit.name}`"))
-    for some in zip_longest(*kinds):
-        for neighbour in filter(None, some):
-            yield neighbour
+    for neighbour in filter(None, chain.from_iterable(zip_longest(*kinds))):
+        yield neighbour
 
 
 async def _callees(graph: CodeGraph, subject: Subject) -> list[Link]:

@@ -225,14 +225,11 @@ def _line(text: str, rule_index: int, error: _RuleError) -> int:
 @cache
 def built_in(grammars: GrammarByName) -> tuple[CriticFile, ...]:
     entries = sorted(packaged("reflect_lsp.critics").iterdir(), key=lambda entry: entry.name)
-    return tuple(
-        read_critic(entry.name.removesuffix(".toml"), entry.read_bytes(), None, grammars)
-        for entry in entries
-        if entry.name.endswith(".toml")
-    )
+    files = {entry.name.removesuffix(".toml"): entry for entry in entries if entry.name.endswith(".toml")}
+    return tuple(read_critic(name, file.read_bytes(), None, grammars) for name, file in files.items())
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     return name.strip().lower().replace("_", "-")
 
 
@@ -245,7 +242,7 @@ class Rulebook:
         self.critics = sorted(critics.values(), key=lambda critic: critic.path is not None)
         self._critic_of = {rule.id: critic for critic in self.critics for rule in critic.rules}
         self._rules = {rule.id: rule for critic in self.critics for rule in critic.rules}
-        self._settings = {_spelling(name): value for name, value in settings.rules.items()}
+        self._settings = {spelling(name): value for name, value in settings.rules.items()}
         self._by_code: dict[tuple[str, str], list[str]] = defaultdict(list)
         # A team's rule takes a code over from a built-in one.
         for rule in sorted(self._rules.values(), key=lambda r: not self.is_the_teams(r.id)):
@@ -253,11 +250,11 @@ class Rulebook:
                 self._by_code[tool, code].append(rule.id)
         self.codes: dict[str, list[str]] = defaultdict(list)
         """It lists the codes that any rule stands for, by the tool's name."""
-        self._names = {rule_id: {_spelling(rule_id)} for rule_id in self._rules}
+        self._names = {rule_id: {spelling(rule_id)} for rule_id in self._rules}
         for (tool, code), ids in sorted(self._by_code.items()):
             self.codes[tool].append(code)
             # Where rules share a code, it names the last, which takes what the others leave.
-            self._names[ids[0 if self.is_the_teams(ids[0]) else -1]].add(_spelling(code))
+            self._names[ids[0 if self.is_the_teams(ids[0]) else -1]].add(spelling(code))
         self.rules = [rule for rule in self._rules.values() if self.setting(rule.id) != "off"]
         """These rules are switched on."""
         known = {*CATEGORIES, *RUN_RULES, *_RETIRED}.union(*self._names.values())
@@ -304,7 +301,7 @@ class Rulebook:
         return self._names.get(rule_id, {rule_id})
 
     def setting(self, rule_id: str) -> RuleSetting | None:
-        names = [_spelling(rule_id), *sorted(self.names(rule_id))]
+        names = [spelling(rule_id), *sorted(self.names(rule_id))]
         return next((self._settings[name] for name in names if name in self._settings), None)
 
     def configured(self, finding: Finding) -> Finding | None:

@@ -2,25 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from string import Template
-from typing import TYPE_CHECKING
 
-from reflect_lsp.critique.context import Context, Critic
+from reflect_lsp.critique.context import Context, Critic, Reports
 from reflect_lsp.critique.rules import MATCH, Rule
 from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Evidence, Failure, Finding, Report, Reviewed, listed
 from reflect_lsp.jobs import Job
-from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Proof, grouped
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError, together
-from reflect_lsp.text import Edit, Patch, Snapshot, Span, UnreadableError
+from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.spans import indentation
-
-if TYPE_CHECKING:
-    from reflect_lsp.execution.proof_files import ProofAttempt
 
 MISSING_PACKAGE = "missing-package"
 """This rule is never shown: the gate turns its findings into one note, and the verifier counts them."""
@@ -29,7 +25,7 @@ _Texts = dict[str, str]
 """Maps the name of each capture to its code."""
 
 
-async def _run_tools(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+async def _run_tools(context: Context, job: Job) -> Reports:
     files = grouped(job.snapshots, lambda snapshot: snapshot.grammar.name)
     asked = [(name, tool) for name in files for tool in context.languages[name].analysers]
     reports = await together(*(_ask(context, tool, files[name], job.strict) for name, tool in asked))
@@ -62,20 +58,19 @@ def _findings(
     # A fix must break no test either.
     is_test = context.is_test(snapshot) and not strict
     for diagnostic in diagnostics:
+        span = diagnostic.span
         if package := diagnostic.missing_package:
-            yield Finding(
-                snapshot, diagnostic.span, tool, tool, MISSING_PACKAGE, "logic", "minor", "tool", package
-            )
+            yield Finding(snapshot, span, tool, tool, MISSING_PACKAGE, "logic", "minor", "tool", package)
             continue
         rule = context.rulebook.for_diagnostic(tool, diagnostic.code, diagnostic.message)
         if not (rule and rule.applies_to(name, is_test)):
             continue
         audible = diagnostic.code == PARSE_ERROR or (strict and rule.severity == "critical")
-        if audible or not toolchain.silences(snapshot, diagnostic.span, rule.codes, diagnostic):
-            yield _finding(tool, rule, snapshot, diagnostic, {MATCH: snapshot.slice(diagnostic.span)})
+        if audible or not toolchain.silences(snapshot, span, rule.codes, diagnostic):
+            yield _finding(tool, rule, snapshot, diagnostic, {MATCH: snapshot.slice(span)})
 
 
-async def _run_queries(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+async def _run_queries(context: Context, job: Job) -> Reports:
     rules = [rule for rule in context.rulebook.rules if rule.query]
     findings: list[Finding] = []
     reviewed: list[Reviewed] = []
@@ -161,7 +156,7 @@ async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
         raise
 
 
-async def _critique(context: Context, job: Job) -> AsyncGenerator[Report, None]:
+async def _critique(context: Context, job: Job) -> Reports:
     broken = {finding.snapshot for finding in job.known if finding.rule == SYNTAX_ERROR}
     job = replace(job, targets=tuple(target for target in job.targets if target.snapshot not in broken))
     assert context.runner is not None
@@ -186,23 +181,6 @@ async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequen
                 async with within_deadline(job.budget):
                     found.update(await context.runner.disproved(await context.change(), some, job))
     return found
-
-
-async def try_claim(context: Context, claim: Finding, job: Job) -> "ProofAttempt":
-    """Runs its test, or else its witness. Raises DeadlineError."""
-    from reflect_lsp.execution.proof_files import ProofAttempt, ProofOutcome
-
-    if context.runner is None:
-        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
-    async with within_deadline(job.budget):
-        attempt = await context.runner.prove(await context.change(), claim, job)
-    if attempt.outcome == ProofOutcome.REPRODUCED and not claim.test:
-        with suppress(ToolError, UnreadableError):
-            proof = await context.language_of(claim.snapshot).proof(claim, context.head, context.root)
-            if isinstance(proof, Proof) and not proof.patch.files:
-                suite, _, name = proof.test.partition("::")
-                return replace(attempt, finding=replace(attempt.finding, failing=((suite, name),)))
-    return attempt
 
 
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

@@ -19,7 +19,6 @@ def offer() -> str | None:
     if not found:
         return None
     are = "is" if len(found) == 1 else "are"
-    return (
-        f"{' and '.join(found.values())} {are} on PATH and can be the model, on your plan and with no key: "
-        f"set REFLECT_PROVIDER to {' or '.join(found)}"
-    )
+    titles = " and ".join(found.values())
+    advice = f"set REFLECT_PROVIDER to {' or '.join(found)}"
+    return f"{titles} {are} on PATH and can be the model, on your plan and with no key: {advice}"

@@ -196,13 +196,12 @@ class Codex(Agent):
     def __init__(self, settings: Settings) -> None:
         """An older Codex passes over the switches that it does not know, and would keep its tools."""
         super().__init__(settings)
+        command = [self._path, "--version"]
         try:
-            said = subprocess.run(
-                [self._path, "--version"], cwd=self._folder.name, input=b"", capture_output=True, timeout=60
-            ).stdout.decode(errors="replace")
+            ran = subprocess.run(command, cwd=self._folder.name, input=b"", capture_output=True, timeout=60)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise EndpointError(f"Codex could not be started: {error}") from None
-        if not (version := re.search(r"(\d+)\.(\d+)", said)):
+        if not (version := re.search(r"(\d+)\.(\d+)", ran.stdout.decode(errors="replace"))):
             raise EndpointError("Codex could not be started: `codex --version` gives no version")
         if (int(version[1]), int(version[2])) < self._OLDEST:
             raise self._too_old("{}, where {}.{} is needed".format(version[0], *self._OLDEST))

@@ -65,9 +65,7 @@ class Budget:
         self._ledger = ledger
         self._tokens = settings.max_tokens if tokens is None else min(tokens, settings.max_tokens)
         self._own_cap = "max_tokens" if self._tokens == settings.max_tokens else "save_tokens"
-        seconds = settings.max_seconds
         self._started: float = after._started if after else time.monotonic()
-        self._deadline = math.inf if seconds is None else self._started + seconds
         self._holds: list[Hold] = []
         self._released = asyncio.Event()
 
@@ -79,9 +77,10 @@ class Budget:
 
     def seconds_left(self) -> float:
         """Raises DeadlineError when there are none."""
-        left = self._deadline - time.monotonic()
+        seconds = self._settings.max_seconds
+        left = math.inf if seconds is None else self._started + seconds - time.monotonic()
         if left <= 0:
-            seconds, name = self._settings.max_seconds, self._settings.named("max_seconds")
+            name = self._settings.named("max_seconds")
             raise DeadlineError(f"the time limit of {seconds:g} s ran out ({name})")
         return left
 

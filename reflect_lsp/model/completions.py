@@ -199,8 +199,7 @@ class Stream:
             self.body, self.has_ended = {"error": error}, True
         elif isinstance(self.body, dict):
             # Messages gives some counts at the start and others at the end.
-            usage = event.get("usage") or lookup(event, "message", "usage")
-            _merge(self.body, {"usage": usage})
+            _merge(self.body, {"usage": event.get("usage") or lookup(event, "message", "usage")})
         reason = choice.get("finish_reason") or lookup(event, "delta", "stop_reason")
         # A gateway may add a `stop` of its own after the reason that counts.
         if reason and _ending_of(self._choice.get("finish_reason", "")) == "finished":

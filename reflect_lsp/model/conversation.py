@@ -16,24 +16,21 @@ _DECODER = json.JSONDecoder(strict=False)
 _REASONING_TAGS = "think|thinking|thought|reasoning"
 _FENCE = re.compile(r"```\w*")
 _REFUSAL = re.compile(
-    r"\bI(?: am|['’]m)? (?:cannot|can['’]t|can not|won['’]t|will not|refuse to|(?:unable|not able) to)"
+    r"(?i)\bI(?: am|['’]m)? (?:cannot|can['’]t|can not|won['’]t|will not|refuse to|(?:unable|not able) to)"
     r" (?:help|assist|review|comply|analy[sz]e|fulfil|continue|proceed|process|complete|do (?:that|this|so))"
-    r"|\bI (?:must|have to) (?:decline|refuse)",
-    re.IGNORECASE,
+    r"|\bI (?:must|have to) (?:decline|refuse)"
 )
 _APPROVAL = re.compile(
-    r"\b(?:no|not (?:find|see) any) (?:\w+ )?(?:fault|issue|problem|bug|finding|defect)s?"
+    r"(?i)\b(?:no|not (?:find|see) any) (?:\w+ )?(?:fault|issue|problem|bug|finding|defect)s?"
     r"|\b(?:looks?|is|are) (?:good|fine|correct)|\bnothing (?:wrong|to report)"
-    r"|\bhere(?: is|['’]s) (?:my|the) (?:review|result|answer|json)",
-    re.IGNORECASE,
+    r"|\bhere(?: is|['’]s) (?:my|the) (?:review|result|answer|json)"
 )
 # Refusals come in any words, so the list is of the words that an approval needs.
 _COURTESIES = re.compile(
-    r"let me know (?:if|whether) you (?:need|want|have|would)[\w ]*|\b(?:"
+    r"(?i)let me know (?:if|whether) you (?:need|want|have|would)[\w ]*|\b(?:"
     r"i|you|it|this|these|that|the|a|all|my|your|there|is|are|was|were|have|did|do|and|so|in|of|with|to|at|as|for|me"
     r"|after|sure|certainly|ok|okay|overall|hope|helps|thanks|here|found|see|looked|checked|careful(?:ly)?|requested"
-    r"|review(?:ed|ing)?|analysis|result|answer|json|code|change|(?:function|unit|file)s?|provided|given|report)\b",
-    re.IGNORECASE,
+    r"|review(?:ed|ing)?|analysis|result|answer|json|code|change|(?:function|unit|file)s?|provided|given|report)\b"
 )
 
 
@@ -57,10 +54,8 @@ class Prompt:
     turns: tuple[Turn, ...] = ()
 
     def messages(self) -> list[Message]:
-        messages: list[Message] = [
-            {"role": "system", "content": self.system},
-            {"role": "user", "content": self.user},
-        ]
+        messages: list[Message] = [{"role": "system", "content": self.system}]
+        messages.append({"role": "user", "content": self.user})
         for turn in self.turns:
             messages += [turn.message, {"role": "user", "content": turn.answer}]
         return messages

@@ -28,9 +28,7 @@ _MISQUOTED = (
     "its path and a short quote that is copied exactly from one line"
 )
 _STOPPED = "The model asked for look-ups after its last round and was stopped; its findings so far stand"
-_SYNTAX = re.compile(
-    r"(?i)syntax ?error|invalid (\w+ )?syntax|indentation ?error|(not|n't|fails? to) parse\b"
-)
+_SYNTAX = re.compile(r"(?i)(syntax|indentation) ?error|invalid (\w+ )?syntax|(not|n't|fails? to) parse\b")
 _OTHER_SYNTAX = re.compile(
     r"(?i)\b(sql|regex|pattern|json|yaml|template|shell|generate|eval|exec|input|string|text|date|value|url)"
 )
@@ -319,14 +317,10 @@ def _causes(one: FileUnit, claim: Claim, request: CritiqueRequest) -> Sequence[R
         return []
     beside = {own for neighbour in request.neighbours if neighbour.unit == one for own in neighbour.of}
     words = words_in(claim.quote)
-    linked = [
-        item
-        for item in request.items
-        if item.own in beside
-        or item.is_linked_with(one)
-        or any(line.mark and words & words_in(line.text) for line in item.lines)
-    ]
-    return linked or request.items
+    items = request.items
+    sharing = {item for item in items for line in item.lines if line.mark and words & words_in(line.text)}
+    linked = [item for item in items if item.own in beside or item.is_linked_with(one) or item in sharing]
+    return linked or items
 
 
 def _likely_owners(claim: Claim, request: CritiqueRequest) -> Sequence[ReviewItem]:

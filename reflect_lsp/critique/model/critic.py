@@ -7,15 +7,8 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.items import (
-    CRITIC,
-    CritiqueCache,
-    FileItems,
-    ReviewItem,
-    UnitCritique,
-    items_of_deleted_file,
-)
+from reflect_lsp.critique.context import Context, Reports
+from reflect_lsp.critique.model.items import CRITIC, CritiqueCache, FileItems, ReviewItem, UnitCritique
 from reflect_lsp.critique.model.request import CritiqueRequest, batches
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.tools import TOOLS
@@ -40,7 +33,7 @@ class ModelReview:
         self._reports: asyncio.Queue[Report | None] = asyncio.Queue()
         self._task = asyncio.create_task(self._run(context, job))
 
-    async def reports(self) -> AsyncGenerator[Report, None]:
+    async def reports(self) -> Reports:
         try:
             while (report := await self._reports.get()) is not None:
                 yield report
@@ -136,7 +129,7 @@ class _Planner:
             if job.only_new and not own:
                 self._same_code.add(target.snapshot.path)
         for path in await scope.sendable(job.deleted):
-            first += items_of_deleted_file(scope, path)
+            first += FileItems.of_deleted(scope, path)
         scope.item_keys.update(item.key for item in first)
         has_edits = any(target.edited for target in job.targets)
         for items in chain([first], (file.later() for file in files)):
@@ -237,9 +230,8 @@ class _Planner:
             return items
         judged = await TOOLS.report(self._scope.context, Job(tuple(map(Target, suspect))))
         errors = [finding for finding in judged.findings if finding.rule == SYNTAX_ERROR]
-        return [
-            item for item in items if not any(_breaks(e, item) for e in errors if e.snapshot is item.home)
-        ]
+        broken = {item for item in items for e in errors if e.snapshot is item.home and _breaks(e, item)}
+        return [item for item in items if item not in broken]
 
 
 def _breaks(error: Finding, item: ReviewItem) -> bool:

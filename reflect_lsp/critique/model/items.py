@@ -129,15 +129,6 @@ def _rubric_for(scope: ModelScope, snapshot: Snapshot) -> Rubric:
     return Rubric(rules, language, witness, key)
 
 
-def items_of_deleted_file(scope: ModelScope, path: Path) -> list[ReviewItem]:
-    change = scope.change
-    is_reviewed = change.was_reviewed(path) and not (change.base and change.base.why_skipped(path))
-    if not (gone := change.deleted_with(path) if is_reviewed else ()):
-        return []
-    rubric = _rubric_for(scope, gone[0].snapshot)
-    return [_deleted(one, None, rubric) for one in gone if rubric.rules]
-
-
 def _deleted(gone: FileUnit, home: Snapshot | None, rubric: Rubric) -> ReviewItem:
     key = cache_key("critique", rubric.key, "deleted", gone.unit.identity)
     return ReviewItem(gone, home, "deleted", tuple(_lines_of(gone, "-")), rubric, key, is_urgent=True)
@@ -154,6 +145,15 @@ class FileItems:
         # A goal falls back on trivial units only when there is nothing else to judge.
         self._is_whole = scope.job.only_new or scope.job.must_meet_goal
 
+    @staticmethod
+    def of_deleted(scope: ModelScope, path: Path) -> list[ReviewItem]:
+        change = scope.change
+        is_reviewed = change.was_reviewed(path) and not (change.base and change.base.why_skipped(path))
+        if not (gone := change.deleted_with(path) if is_reviewed else ()):
+            return []
+        rubric = _rubric_for(scope, gone[0].snapshot)
+        return [_deleted(one, None, rubric) for one in gone if rubric.rules]
+
     @cached_property
     def _rubric(self) -> Rubric:
         return _rubric_for(self._scope, self._snapshot)
@@ -162,7 +162,6 @@ class FileItems:
         """Returns what was changed or just worked on, with each deleted unit where it stood."""
         if not (self._is_whole or self._touched or self._changes.deleted):
             return []
-        snapshot = self._snapshot
         items = self._of_units([u for u in self._target.units if self._is_whole or u in self._touched])
         if self._target.selection or not (self._has_criterion or self._rubric.rules):
             return items
@@ -170,8 +169,8 @@ class FileItems:
             return items or self._of_rename()
         places = {item: item.own.unit.span.start for item in items}
         for gone in self._changes.deleted:
-            site = self._scope.change.site_of(gone, snapshot)
-            places[_deleted(gone, snapshot, self._rubric)] = site.start - 1
+            site = self._scope.change.site_of(gone, self._snapshot)
+            places[_deleted(gone, self._snapshot, self._rubric)] = site.start - 1
         return sorted(places, key=places.__getitem__)
 
     def later(self) -> list[ReviewItem]:

@@ -6,6 +6,7 @@ refutes it, or by agreeing with a test that passes on the flagged lines.
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from string import Template
@@ -16,14 +17,16 @@ from reflect_lsp.critique.graph import unit_on
 from reflect_lsp.critique.model.items import PROMPT_VERSION, earlier_version, marked_lines, name_of, words_in
 from reflect_lsp.critique.model.prompts import fenced, fitting, plain, prompt_text, sections, size_of, written
 from reflect_lsp.critique.model.scope import Input, ModelScope
-from reflect_lsp.critique.tools import try_claim
+from reflect_lsp.critique.tools import within_deadline
 from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome
 from reflect_lsp.findings import NO_GROUNDS, UNMET_GOAL, Evidence, Failure, Finding, ProofFile
 from reflect_lsp.jobs import Job
+from reflect_lsp.languages import Proof
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import ModelError
+from reflect_lsp.processes import ToolError
 from reflect_lsp.store.database import cache_key
-from reflect_lsp.text import FileUnit
+from reflect_lsp.text import FileUnit, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced
 
 if TYPE_CHECKING:
@@ -118,7 +121,7 @@ class Judge:
     async def _run(self, test: ProofFile | None) -> None:
         """Runs a test, or else the witness. One that fails on its own assertion in new code must be able to pass."""
         context, budget, claim = self._context, self._job.budget, replace(self._claim, test=test)
-        run = await try_claim(context, claim, self._job)
+        run = await _try_claim(context, claim, self._job)
         found = run.finding
         if run.outcome == ProofOutcome.REPRODUCED:
             evidence = tuple(item for item in found.evidence if item != NO_GROUNDS)
@@ -175,10 +178,9 @@ class Judge:
         code, shown = await _code_around(scope, claim, self._own)
         versions = (version for one in (self._own, *shown) for version in (one, earlier_version(scope, one)))
         masker = scope.masker(*(version.snapshot for version in versions if version))
-        system = Template(prompt_text(__package__, "verdict")).substitute(
-            lookups=prompt_text(__package__, "lookups"),
-            proving=f"\n{prompt_text(__package__, 'proving')}\n" if guide else "",
-        )
+        proving = f"\n{prompt_text(__package__, 'proving')}\n" if guide else ""
+        template = Template(prompt_text(__package__, "verdict"))
+        system = template.substitute(proving=proving, lookups=prompt_text(__package__, "lookups"))
         prompt = Prompt(system, masker.hide(await self._question(code, guide)))
         model = self._settings.second_opinion_model
         talk = Conversation(Lookups(scope, [claim.snapshot]), VERDICT, prompt, masker, scope.rounds, model)
@@ -255,6 +257,21 @@ class Judge:
             why = "none could be had" if error else "not asked yet"
             claim = replace(_noted(claim, f"{why}, so this is shown as minor"), severity="minor")
         return self._judgement(claim, False, error)
+
+
+async def _try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
+    """Runs its test, or else its witness. Raises DeadlineError."""
+    if context.runner is None:
+        return ProofAttempt(ProofOutcome.NOT_TRIED, claim)
+    async with within_deadline(job.budget):
+        attempt = await context.runner.prove(await context.change(), claim, job)
+    if attempt.outcome == ProofOutcome.REPRODUCED and not claim.test:
+        with suppress(ToolError, UnreadableError):
+            proof = await context.language_of(claim.snapshot).proof(claim, context.head, context.root)
+            if isinstance(proof, Proof) and not proof.patch.files:
+                suite, _, name = proof.test.partition("::")
+                return replace(attempt, finding=replace(attempt.finding, failing=((suite, name),)))
+    return attempt
 
 
 def _noted(claim: Finding, text: str, kind: str = KIND) -> Finding:

@@ -95,9 +95,8 @@ _TEST = _or_null(_record({"path": text(200), "source": text(12_000)}))
 _WORD = BeforeValidator(lambda v: "-".join(v.lower().replace("_", " ").split()) if isinstance(v, str) else v)
 _Lookups = Annotated[list[Question], BeforeValidator(_questions), array(MOST_LOOKUPS, _LOOKUP)]
 _Test = Annotated[ProofFile | None, BeforeValidator(_test), _TEST]
-Line = Annotated[
-    int | None, BeforeValidator(lambda v: v if str(v).isdecimal() else None), {"type": "integer"}
-]
+_DIGITS = BeforeValidator(lambda v: v if str(v).isdecimal() else None)
+Line = Annotated[int | None, _DIGITS, {"type": "integer"}]
 
 
 class Claim(BaseModel):

@@ -7,18 +7,9 @@ from pathlib import Path
 from string import Template
 from typing import Self
 
+from reflect_lsp.critique.model import prompts
 from reflect_lsp.critique.model.items import ReviewItem, name_of
-from reflect_lsp.critique.model.prompts import (
-    Line,
-    fenced,
-    fitting,
-    listing,
-    plain,
-    prompt_text,
-    sections,
-    within,
-    written,
-)
+from reflect_lsp.critique.model.prompts import Line, fenced, plain, prompt_text, sections, within, written
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.neighbours import Neighbour, neighbours_of
 from reflect_lsp.critique.rules import Rule
@@ -158,7 +149,7 @@ class CritiqueRequest:
             user.append(fenced(title, written(lines)) or title)
         for neighbour in self.neighbours:
             title = f"Neighbour {scope.title_of(neighbour.unit)}: {neighbour.relation}"
-            user.append(fenced(title, listing(neighbour.unit.snapshot, neighbour.rows)))
+            user.append(fenced(title, prompts.listing(neighbour.unit.snapshot, neighbour.rows)))
         return Prompt(self._system(), self.masker().hide(sections(*user)))
 
     def _system(self) -> str:
@@ -174,11 +165,9 @@ class CritiqueRequest:
                 criteria.append(f"- {rule.id}: {rule.principle}")
         witnesses = sorted({(r.language, r.witness) for r in rubrics.values() if r.witness})
         languages = (f"Some of the code is {name}. There a witness is {how}" for name, how in witnesses)
-        text = Template(prompt_text(__package__, "critique")).substitute(
-            lookups=prompt_text(__package__, "lookups"),
-            criteria="\n".join(criteria),
-            languages="\n".join(languages),
-        )
+        parts = {"criteria": "\n".join(criteria), "languages": "\n".join(languages)}
+        template = Template(prompt_text(__package__, "critique"))
+        text = template.substitute(parts, lookups=prompt_text(__package__, "lookups"))
         return sections(text.strip(), masked(fenced(_GUIDANCE, context.guidance)))
 
     def _preface(self) -> str:
@@ -187,7 +176,7 @@ class CritiqueRequest:
         scope, here = self.scope, {item.path for item in self.items}
         paths = sorted(self.changed_files, key=lambda path: path in here)
         lines = [f"{scope.name_of(path)}: {self.changed_files[path]}" for path in paths]
-        kept = fitting(lines, min(_FILES, scope.room // 8))
+        kept = prompts.fitting(lines, min(_FILES, scope.room // 8))
         more = [f"And {len(lines) - len(kept)} more."] if len(kept) < len(lines) else []
         return sections(
             fenced("Commit messages", scope.commit_messages(min(_MESSAGES, scope.room // 8))),

@@ -5,7 +5,6 @@ A cached answer stands while the inputs that it rests on stay the same, which is
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
@@ -100,9 +99,9 @@ class ModelScope(CodeGraph):
         return self._outputs.get((near, script))
 
     async def reads_of(self, inputs: Iterable[Input]) -> Reads:
-        reads: Reads = defaultdict(dict)
+        reads: Reads = {}
         for kind, name in sorted(inputs):
-            reads[kind][name] = await self.state_of(kind, name) or ""
+            reads.setdefault(kind, {})[name] = await self.state_of(kind, name) or ""
         return reads
 
     async def are_as(self, reads: Reads) -> bool:
