@@ -1,6 +1,7 @@
 """Whatever the code does, the runner has a result."""
 
 import ast
+import itertools
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from reflect_lsp.execution.results import RunError
 from reflect_lsp.languages.python.runner import worker as worker_package
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
+from reflect_lsp.sandbox import Process
 from tests.sandbox.back_ends import only_landlock
 
 UNRULY = """
@@ -104,6 +106,28 @@ async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
         async with shop.worker("thing.py", [tests], imports=False, run_timeout=3) as worker:
             found |= (await worker.load()).uncollected
     assert {path: outcome.status for path, outcome in found.items()} == {"test_loop.py": "hung"}
+
+
+@pytest.mark.parametrize("kind", ["doctest", "test"])
+async def test_the_worker_is_heard_from_before_each_case_of_a_long_example(shop, monkeypatch, kind):
+    # Ten seconds pass whenever the worker's loop looks at its clock.
+    source = """
+        import itertools, sys
+        sys.modules["_reflect_worker.serving"].wall_time = itertools.count(10**12, 10).__next__
+        """
+    test = "import pytest\n@pytest.mark.parametrize('n', range(3))\ndef test_it(n): assert n < 3\n"
+    shop.write({"thing.py": source, "test_thing.py": test})
+    examples = {
+        "doctest": Example("doctest", "thing.py", "f", ">>> 1\n1\n" * 3),
+        "test": Example("test", "test_thing.py", "test_thing.py::test_it"),
+    }
+    heard = []
+    async with shop.worker("thing.py", ["test_thing.py"]) as worker:
+        await worker.load()
+        monkeypatch.setattr(Process, "restored", lambda _, line: heard.append(line) or line)
+        (outcome,) = await worker.run([examples[kind]], RunOptions())
+    beats = list(itertools.takewhile(lambda line: b"outcome" not in line, heard)).count(b"null\n")
+    assert (outcome.status, beats) == ("passed", 3)
 
 
 async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):

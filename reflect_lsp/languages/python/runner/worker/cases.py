@@ -191,11 +191,13 @@ class Watchdog:
 class ExampleRun:
     """Builds the fields of the host's `Outcome`. `options` are those of its `RunOptions`."""
 
-    def __init__(self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any]) -> None:
+    def __init__(
+        self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any], heartbeat: Callable[[], None]
+    ) -> None:
         self.project, self.auditor = auditor.project, auditor
         self.tracer = Tracer(self.project, options["trace"], options["is_thorough"])
         self.footprint = auditor.footprint = self.tracer.footprint
-        self._watchdog, self._options = watchdog, options
+        self._watchdog, self._options, self._heartbeat = watchdog, options, heartbeat
         self._outcome: dict[str, Any] = {"seconds": 0.0, "failures": 0, "spectra": []}
         self._verdict: dict[str, Any] = {"status": "skipped"}
         self._case_started = 0.0
@@ -209,6 +211,7 @@ class ExampleRun:
     def attempt(self, action: Callable[[], object], patience: int = 1) -> BaseException | None:
         """Runs one case, and returns what it raised."""
         self.auditor.obstacle = None
+        self._heartbeat()
         self._case_started = wall_time()
         try:
             with self._watchdog.watching(patience, self._options["seconds"]):

@@ -64,7 +64,7 @@ class WorkerLoop:
         self._serve()
 
     def _new_run(self, options: dict[str, Any]) -> ExampleRun:
-        return ExampleRun(self._auditor, self._watchdog, options)
+        return ExampleRun(self._auditor, self._watchdog, options, self._heartbeat)
 
     def _collect(self) -> None:
         # Tracing pytest's own start would double it, and reach none of the project.
@@ -181,9 +181,6 @@ class WorkerLoop:
                 self._collector.run_case(run, case, successor, patience)
                 if run.is_over:
                     return
-                # A test with thousands of parameters is silent for long, and must not be taken for dead.
-                if wall_time() - self._last_reply > 5:
-                    self._send(None)
         else:
             run.broken("it could not be loaded")
 
@@ -202,6 +199,11 @@ class WorkerLoop:
             how = signal.strsignal(os.WTERMSIG(status)) or "a signal"
         message = f"it ended the interpreter ({how})"
         return {**outcome, "status": "failed" if outcome["frames"] else "blocked", "message": message}
+
+    def _heartbeat(self) -> None:
+        """An example with thousands of cases is silent for long, and must not be taken for dead."""
+        if wall_time() - self._last_reply > 5:
+            self._send(None)
 
     def _send(self, reply: dict[str, Any] | None) -> None:
         if os.getpid() != self._replying_process:
