@@ -134,9 +134,8 @@ async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorato
     shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
     examples = [witness("assert one() == 2")]
     async with hasty_worker(shop) as worker:
-        (patched,) = await worker.run(
-            examples, RunOptions(), ("\n\n@functools.cache\ndef one():\n    return 2", 3)
-        )
+        swap = ("\n\n@functools.cache\ndef one():\n    return 2", 3)
+        (patched,) = await worker.run(examples, RunOptions(swap=swap))
         (plain,) = await worker.run(examples, RunOptions())
     assert (patched.status, plain.status, plain.actual) == ("passed", "failed", "1")
 

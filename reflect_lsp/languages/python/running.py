@@ -126,7 +126,6 @@ class _FreshRun:
         for files in grouped(self._request.suites, suites.of).values():
             tests = filter(suites.holds_tests, files)
             async with Worker(self._context, tests, self._watched, imports=False) as worker:
-                worker.traces_loading = bool(self._watched)
                 for file in files:
                     results[file] = await self._cached(file, "", partial(self._suite, worker, file))
         return results

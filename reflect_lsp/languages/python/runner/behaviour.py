@@ -53,29 +53,21 @@ class _Choice(str):
         return str(self)
 
 
-async def compared(before: RunContext, after: RunContext, finding: Finding) -> Check:
+async def compared(flagged: RunContext, fixed: RunContext, finding: Finding) -> Check:
     """Compares a fixed function with the flagged one. Raises RunError."""
-    path = before.name_of(finding.path)
-    results = await ModuleRunner(before, path).results()
-    if before.settings.model and not await before.revision.withheld([finding.path] if finding.path else []):
+    path, unit = flagged.name_of(finding.path), finding.snapshot.unit_at(finding.span.start)
+    reaching = [r for r in await ModuleRunner(flagged, path).results() if (path, unit.symbol) in r.executed]
+    if flagged.settings.model and not await flagged.revision.withheld([finding.path] if finding.path else []):
         # A model may be told a call and its result, so the calls and the tests that seed them run as its own.
-        before, after = before.for_author("prover"), after.for_author("prover")
-    async with ModuleRunner(before, path) as old, ModuleRunner(after, path) as new:
-        return await _verdict(old, new, finding, results)
-
-
-async def _verdict(
-    old: ModuleRunner, new: ModuleRunner, finding: Finding, results: list[ExampleResult]
-) -> Check:
-    unit = finding.snapshot.unit_at(finding.span.start)
-    reaching = [result for result in results if (old.path, unit.symbol) in result.executed]
-    samples = await samples_of(old, quickest(reaching))
-    calls = generated_calls(old.path, old.snapshot, unit, samples[unit.symbol])
-    if not calls or (await old.load(calls))[0].status != "passed":
-        return Check("not-run")
-    if (module := (await new.load(calls))[0]).status != "passed":
-        return Check("failed", f"The module can no longer be imported: {module.error} {module.message}")
-    before, again, after = [await runner.run(calls, COMPARE) for runner in (old, old, new)]
+        flagged, fixed = flagged.for_author("prover"), fixed.for_author("prover")
+    async with ModuleRunner(flagged, path) as old, ModuleRunner(fixed, path) as new:
+        samples = await samples_of(old, quickest(reaching))
+        calls = generated_calls(path, old.snapshot, unit, samples[unit.symbol])
+        if not calls or (await old.load(calls))[0].status != "passed":
+            return Check("not-run")
+        if (module := (await new.load(calls))[0]).status != "passed":
+            return Check("failed", f"The module can no longer be imported: {module.error} {module.message}")
+        before, again, after = [await runner.run(calls, COMPARE) for runner in (old, old, new)]
     # A function that reads the clock or draws lots differs even from itself.
     if differences(before, again) or not any(o.status == "passed" for o in (*before, *after)):
         return Check("not-run")

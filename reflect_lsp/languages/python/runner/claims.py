@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
-from reflect_lsp.languages.python.runner.records import RunOptions
+from reflect_lsp.languages.python.runner.records import TRACED, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.python.syntax.nodes import BODIES, Node, root_of
 from reflect_lsp.languages.syntax.nodes import ancestors, node_at
@@ -49,7 +49,7 @@ async def disproved(runner: ModuleRunner, claims: Sequence[Finding]) -> list[Fin
 
     async def run(_: Recording) -> list[int]:
         async with runner.edited(marked) as other:
-            outcomes = await other.run([result.example for result in chosen], RunOptions(trace="calls"))
+            outcomes = await other.run([result.example for result in chosen], TRACED)
         passed = [outcome for outcome in outcomes if outcome.status == "passed"]
         ran = [*passed, *other.imports.values()] if passed else []
         lines = {marked.lines.text(line - 1) for each in ran for line in each.executed.get(runner.path, ())}

@@ -51,7 +51,7 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         self._loading: Loading | None = None
         self._loaded = self.tests
         self._may_load_apart = True
-        self.traces_loading = True
+        self._traces_loading = imports or bool(module)
         """Before Python 3.12, tracing doubles the time that imports and migrations take."""
 
     async def __aexit__(self, *_: object) -> None:
@@ -80,24 +80,17 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         return await self.load()
 
     async def run(
-        self,
-        examples: Sequence[Example],
-        options: RunOptions,
-        swap: tuple[str, int] | None = None,
-        on_outcome: Callable[[], None] = lambda: None,
+        self, examples: Sequence[Example], options: RunOptions, on_outcome: Callable[[], None] = lambda: None
     ) -> list[Outcome]:
-        """Returns an outcome for each example in order, until `options` say to stop.
-
-        `swap` is source with a new body for the module's function on a line. It lasts for this run.
-        """
+        """Returns an outcome for each example in order, until `options` say to stop."""
         outcomes: list[Outcome] = []
         while (rest := examples[len(outcomes) :]) and not options.stop_after(outcomes):
             loading, done = await self.load(), len(outcomes)
-            needed = self.tests if swap else self.tests.intersection(example.source for example in rest)
+            needed = self.tests if options.swap else self.tests.intersection(each.source for each in rest)
             if self._process is None or not needed <= self._loaded:
                 await self._restart(needed if rest[0].kind == "test" else self.tests, loading)
             stuck = [each.frames[-1] for each in outcomes if each.status == "hung" and each.frames]
-            self._send({**vars(options), "examples": list(map(vars, rest)), "swap": swap, "stuck": stuck})
+            self._send({**vars(options), "examples": list(map(vars, rest)), "stuck": stuck})
             while (reply := await self._receive()) is not None and "outcome" in reply:
                 own = (self.module, rest[0].source)
                 outcomes.append(self._cleaned(_parsed(Outcome, reply["outcome"]), own, loading.module))
@@ -130,7 +123,7 @@ class Worker(contextlib.AbstractAsyncContextManager["Worker"]):
         suite = launch.suites.of(min(self.tests)) if self.tests else launch.suites.around(self.module)
         unsaved = {path: s.text for path, s in sources.overlays.items() if not sources.is_saved(path, s)}
         subject = {"module": self.module, "imports": self._imports, "tests": sorted(tests)}
-        subject |= {"overlays": unsaved, "suite": vars(suite), "traces_loading": self.traces_loading}
+        subject |= {"overlays": unsaved, "suite": vars(suite), "traces_loading": self._traces_loading}
         self._send({**launch.opening(sandbox, process), **subject})
         if (reply := await self._receive()) is None:
             raise RunError(await self._why_it_ended(process))

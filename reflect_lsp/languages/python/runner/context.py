@@ -123,9 +123,7 @@ class RunContext(Testbed):
         return suite in self.tests.runnable or self.tests.has_doctests(suite)
 
     def is_source(self, name: str) -> bool:
-        if name.endswith(".pyi"):
-            return False
-        return name.endswith(SUFFIXES) or self.sources.snapshot(name) is not None
+        return not name.endswith(".pyi") and bool(name.endswith(SUFFIXES) or self.sources.snapshot(name))
 
     def is_test(self, name: str) -> bool:
         return self.tests.is_test_code(name)

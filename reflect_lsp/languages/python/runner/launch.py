@@ -86,10 +86,9 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
 def workspace_of(root: Path, settings: Settings) -> Path:
     """Returns the top of the projects that share an environment with one, whose tests a change to it can break."""
     above = allowed_above(root, settings)
-    try:
+    python = None
+    with contextlib.suppress(RunError):
         python = find_interpreter(root, settings.python) if above and not settings.test_command else None
-    except RunError:
-        python = None
     if python is None or python.program.parent.parent.is_relative_to(root):
         return root
     is_installed = any(path.is_relative_to(root) for path in python.editables)
@@ -258,10 +257,8 @@ async def _withheld(revision: Revision, folder: Path, place: Path) -> list[Path]
     # A link in a checkout leads to the work tree's ignored folder.
     kept = visible | _folders_of(visible) | _folders_of(set(listed))
     targets = (Path(os.path.realpath(path)) for path in hidden)
-    return [
-        *(path for path in hidden if not path.is_symlink()),
-        *(path for path in targets if path.is_relative_to(revision.top) and path not in kept),
-    ]
+    withheld_targets = [path for path in targets if path.is_relative_to(revision.top) and path not in kept]
+    return [path for path in hidden if not path.is_symlink()] + withheld_targets
 
 
 def _folders_of(files: set[Path]) -> set[Path]:

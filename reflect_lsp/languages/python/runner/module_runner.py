@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from itertools import groupby
 
 from reflect_lsp.execution.permissions import Grants
@@ -70,15 +71,13 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
             self.imports[home] = (await (worker.load() if tests else worker.import_module())).module
         return [self.imports[home] for home in files]
 
-    async def run(
-        self, examples: Sequence[Example], options: RunOptions, swap: tuple[str, int] | None = None
-    ) -> list[Outcome]:
+    async def run(self, examples: Sequence[Example], options: RunOptions) -> list[Outcome]:
         """Returns an outcome for each example in order, until `options` say to stop."""
         outcomes: list[Outcome] = []
         for home, some in groupby(examples, self._home_of):
             if not options.stop_after(outcomes):
                 await self.load(example for example in examples if self._home_of(example) == home)
-                outcomes += await self._workers[home].run(list(some), options, swap)
+                outcomes += await self._workers[home].run(list(some), options)
         return outcomes
 
     async def trial(
@@ -86,12 +85,12 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
     ) -> list[Outcome]:
         """Runs examples with an edit swapped into the warm workers, or where that cannot be, in new ones."""
         if not is_cold and (swap := self.swap_for(edit)):
-            return await self.run(examples, options, swap)
+            return await self.run(examples, replace(options, swap=swap))
         async with self.edited(self.snapshot.edited([edit])) as runner:
             return await runner.run(examples, options)
 
     def swap_for(self, edit: Edit) -> tuple[str, int] | None:
-        """Returns the `swap` of `Worker.run`, or None for an edit outside a function's body."""
+        """Returns the `swap` of `RunOptions`, or None for an edit outside a function's body."""
         snapshot, lines, span = self.snapshot, self.snapshot.lines, edit.span
         statement = statement_of(snapshot, snapshot.unit_at(span.start))
         function = definition_of(statement) if statement else None

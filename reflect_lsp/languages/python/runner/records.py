@@ -55,11 +55,16 @@ class RunOptions:
     stops_early: bool = False
     """The run ends with the first case that does not pass."""
     most_hangs: int = 20
+    swap: tuple[str, int] | None = None
+    """It is source with a new body for the module's function on a line. It lasts for this run."""
 
     def stop_after(self, outcomes: "Sequence[Outcome]") -> bool:
         has_failed = any(outcome.status not in ("passed", "skipped") for outcome in outcomes)
         hangs = sum(outcome.timed_out for outcome in outcomes)
         return (self.stops_early and has_failed) or hangs >= self.most_hangs
+
+
+TRACED = RunOptions(trace="calls")
 
 
 @dataclass(frozen=True)

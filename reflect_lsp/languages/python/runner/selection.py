@@ -17,16 +17,9 @@ from reflect_lsp.jobs import Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.runner.connection import Worker, loading_report, report_of
 from reflect_lsp.languages.python.runner.context import RunContext
-from reflect_lsp.languages.python.runner.records import (
-    Example,
-    ExampleResult,
-    Outcome,
-    ResultStore,
-    RunOptions,
-)
+from reflect_lsp.languages.python.runner.records import TRACED, Example, ExampleResult, Outcome, ResultStore
 from reflect_lsp.text import MODULE, FileUnit, Unit
 
-_TRACED = RunOptions(trace="calls")
 _WORTH_A_WORKER = 1.0
 _UNKNOWN_TEST = 0.05
 _BETWEEN_COUNTS = 0.1
@@ -112,7 +105,7 @@ class Scheduler:
             outcomes: list[Outcome] = []
             if batch and not self.left_out:
                 async with turns.take(is_alone=False):
-                    outcomes = await worker.run(batch, _TRACED, None, self._count)
+                    outcomes = await worker.run(batch, TRACED, self._count)
             self.left_out += len(batch) - len(outcomes)
             settled = [(e, await self._settled(worker, e, o)) for e, o in zip(batch, outcomes, strict=False)]
             store.add(settled, await worker.load(), worker.module)
@@ -123,7 +116,7 @@ class Scheduler:
         """Does not hold the load on the machine, or the date, against an example."""
         if outcome.timed_out and self._tries_alone > 0:
             async with self._context.turns.take(is_alone=True):
-                (outcome,) = await worker.run([example], _TRACED)
+                (outcome,) = await worker.run([example], TRACED)
             self._tries_alone -= outcome.timed_out
         if example.kind == "doctest" and outcome.actual is not None:
             sources = self._context.sources

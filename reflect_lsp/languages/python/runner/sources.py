@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from reflect_lsp.execution.results import Place
-from reflect_lsp.languages import reachable
+from reflect_lsp.languages import grouped, reachable
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.syntax.nodes import text_of
@@ -64,11 +64,9 @@ class FileIndex:
         self._functions = [unit for unit in snapshot.units if unit.kind == "function"]
         self._outer = [unit.identity[1] for unit in snapshot.units if unit.kind != "function"]
         self._outer_names = frozenset(re.findall(r"\w+", "\n".join(self._outer)))
-        self.units: dict[str, list[Unit]] = defaultdict(list)
+        self.units = defaultdict(list, grouped(snapshot.units, lambda unit: unit.symbol))
         self.called_as: dict[str, set[str]] = defaultdict(set)
         """It gives the functions that a name calls. To name a class is to name its `__init__`."""
-        for unit in snapshot.units:
-            self.units[unit.symbol].append(unit)
         for unit in self._functions:
             self.called_as[unit.symbol.removesuffix(".__init__").rpartition(".")[2]].add(unit.symbol)
 

@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from traceback import walk_stack
 from types import FrameType
@@ -240,13 +240,6 @@ class ExampleRun:
             self.tracer.calls_left = calls_left
             self._case_started += wall_time() - started
 
-    def passed(self, **details: Any) -> None:
-        if self._watchdog.status:
-            self.failed(None)
-            return
-        self._note_lines(passed=True)
-        self._conclude({**details, "status": "passed"})
-
     def failed(self, error: BaseException | None, **details: Any) -> None:
         # pytest cancels the last resort after a failure, so the next case has to arm it anew.
         self._watchdog.disarm()
@@ -254,11 +247,15 @@ class ExampleRun:
         self._outcome["failures"] += 1
         self._conclude({"call": self.tracer.last_call, **details, **self.describe(error)})
 
-    def ended(self, error: BaseException | None, **details: Any) -> None:
-        if error is None:
-            self.passed(**details)
-        else:
+    def ended(self, error: BaseException | None = None, **details: Any) -> None:
+        """A case that raised nothing has passed, unless it swallowed the end of its time."""
+        if error is not None:
             self.failed(error, **details)
+        elif self._watchdog.status:
+            self.failed(None)
+        else:
+            self._note_lines(passed=True)
+            self._conclude({**details, "status": "passed"})
 
     def broken(self, message: str) -> None:
         self._conclude({"status": "broken", "message": clipped(message, 300)})
@@ -269,8 +266,7 @@ class ExampleRun:
 
     def describe(self, error: BaseException | None) -> dict[str, Any]:
         if self._watchdog.status:
-            frames = own_frames(self.project, self._watchdog.frames)
-            return {"status": self._watchdog.status, "frames": frames}
+            return {"status": self._watchdog.status, "frames": self.project.own_frames(self._watchdog.frames)}
         raised = self._raised(error) if error is not None else {"message": "", "frames": []}
         if obstacle := self.auditor.obstacles.behind(error, self.auditor.obstacle):
             return {**obstacle, "status": "blocked", "frames": raised["frames"]}
@@ -312,19 +308,13 @@ class ExampleRun:
             "message": summary(error).partition(": ")[2],
             "deliberate": deliberate,
             "in_library": bool(frames) and self.project.relative(frames[-1][0]) is None,
-            "frames": own_frames(self.project, frames),
+            "frames": self.project.own_frames(frames),
         }
 
     def _note_lines(self, passed: bool) -> None:
         spectra = self._outcome["spectra"]
         if self.tracer.lines and sum(other == passed for other, _ in spectra) < _MOST_SPECTRA:
             spectra.append((passed, sorted(self.tracer.lines)))
-
-
-def own_frames(project: ProjectView, frames: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Returns the project's frames. Of a deep recursion, it keeps both ends."""
-    own = [(path, line) for name, line in frames if (path := project.relative(name))]
-    return own if len(own) <= 30 else own[:10] + own[-20:]
 
 
 def shown(value: object, width: int = 200) -> str:

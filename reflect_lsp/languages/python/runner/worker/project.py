@@ -13,7 +13,7 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -58,6 +58,11 @@ class ProjectView:
         if self.suite["runner"] == "django" and path == self.suite["manage"]:
             return False
         return path is not None and path not in self.tests and not f"/{path}".endswith("/conftest.py")
+
+    def own_frames(self, frames: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+        """Returns the project's frames. Of a deep recursion, it keeps both ends."""
+        own = [(path, line) for name, line in frames if (path := self.relative(name))]
+        return own if len(own) <= 30 else own[:10] + own[-20:]
 
     def owns_module(self, name: str) -> bool:
         top = sys.modules.get(name.partition(".")[0])

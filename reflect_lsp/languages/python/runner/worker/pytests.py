@@ -77,7 +77,7 @@ class PytestCollector:
             compared = self._compared if isinstance(error, AssertionError) else {}
             run.failed(error, case=item.name, **(compared_by_unittest(error) or compared))
         elif "passed" in self._statuses:
-            run.passed()
+            run.ended()
 
     def finish(self) -> None:
         state = self._session._setupstate
@@ -167,7 +167,7 @@ class PytestCollector:
             self._uncollected[path] = {"status": "skipped", "message": reason}
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: Any) -> bool:
+    def pytest_runtestloop(self, session: Any) -> None:
         for item in session.items:
             path = self._path_of(item)
             if path in self._project.tests:
@@ -175,7 +175,6 @@ class PytestCollector:
                 self.items.setdefault(f"{path}::{name}", []).append(item)
         self._make_databases([item for items in self.items.values() for item in items])
         self._serve()
-        return True
 
     def _make_databases(self, items: list[Any]) -> None:
         """Migrating takes seconds. Where only pytest-django has a say in it, it is done once for all forks."""

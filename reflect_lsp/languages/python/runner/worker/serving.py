@@ -20,7 +20,7 @@ from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .cases import ExampleRun, Watchdog, limit_memory, own_frames, summary, wall_time
+from .cases import ExampleRun, Watchdog, limit_memory, summary, wall_time
 from .project import ProjectView
 from .unittests import DjangoCollector, UnittestCollector, set_up_django
 
@@ -190,7 +190,7 @@ class WorkerLoop:
         dump = (self._watchdog.dump.read(200_000) or b"").decode(errors="replace")
         main_thread = dump.strip().rpartition("\n\n")[2] if dump.startswith("Timeout") else dump
         places = [(name, int(line)) for name, line in reversed(_DUMPED_FRAME.findall(main_thread))]
-        outcome = {"frames": own_frames(self._project, places), "partial": True, "failures": 1}
+        outcome = {"frames": self._project.own_frames(places), "partial": True, "failures": 1}
         if dump.startswith("Timeout"):
             is_stuck = any(self._project.is_product(name) for name, _ in places)
             return {**outcome, "status": "hung" if is_stuck else "slow"}

@@ -215,7 +215,7 @@ def _run_example(
     expected = clipped((example.exc_msg or want).strip(), 200) or None
     if error is not None:
         if (example.exc_msg or "").partition(":")[0].strip().rpartition(".")[2] == type(error).__name__:
-            run.passed()
+            run.ended()
             return True
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
         in_project = any(map(run.project.relative, files)) or run.tracer.lines
@@ -231,7 +231,7 @@ def _run_example(
         is_claim = isinstance(first, ast.Expr) and isinstance(first.value, ast.Compare)
         holds, expected = not (is_claim and values and values[-1] is False), "True"
     if holds:
-        run.passed()
+        run.ended()
     else:
         run.failed(None, call=call, actual=clipped(got.strip() or "None", 200), expected=expected)
     return True

@@ -181,16 +181,12 @@ def _literal(value: object) -> str | None:
     while parts:
         part = parts.pop()
         kind = type(part)
+        is_long = (kind is int and part.bit_length() > 200) or (kind in (str, bytes) and len(part) > 200)
         if kind in (list, tuple, set, dict):
             room -= len(part)
             if room < 0:
                 return None
             parts.extend(itertools.chain(part, part.values()) if kind is dict else part)
-        elif (
-            kind not in _SCALARS
-            or (kind is float and not math.isfinite(part))
-            or (kind is int and part.bit_length() > 200)
-            or (kind in (str, bytes) and len(part) > 200)
-        ):
+        elif kind not in _SCALARS or is_long or (kind is float and not math.isfinite(part)):
             return None
     return repr(value)

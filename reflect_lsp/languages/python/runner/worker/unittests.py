@@ -71,7 +71,7 @@ class UnittestCollector:
         if errors := [raised] if raised else result.raised:
             run.failed(errors[0], case=case._testMethodName, **compared_by_unittest(errors[0]))
         elif result.has_passed:
-            run.passed()
+            run.ended()
 
     def finish(self) -> None:
         """Undoes the set-up that a run has left, such as a database on the user's server."""
