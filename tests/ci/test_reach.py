@@ -59,6 +59,27 @@ class Till:
         new = make()
         self.cart = new
         self.add_up = new.total
+
+
+class Asserting:
+    def __init__(self, given: object) -> None:
+        assert isinstance(given, Cart)
+        self.cart = given
+
+
+class Importing:
+    def __init__(self) -> None:
+        from shop.core import Cart as Basket
+
+        self.cart = Basket()
+
+
+class Nesting:
+    def __init__(self) -> None:
+        def fetch() -> Cart:
+            return Cart()
+
+        self.cart = fetch()
 """
 USE = "\n\n\ndef use():\n    return {}\n"
 CLOSING = """from typing import Protocol
@@ -84,10 +105,24 @@ BREAKS = {
     "a protocol's signature": ("close(self)", "close(self, when)", CLOSING, "end(Big())"),
     "a table": ("item: str)", "item: str, tax: int)", "from shop.between import BY_NAME", "BY_NAME['price']('a')"),
     "a callback": ("total(self)", "total(self, tax)", "from shop.between import Till", "Till().add_up()"),
+    "an assertion": ("total(self)", "total(self, tax)",
+                     "from shop.between import Asserting", "Asserting(0).cart.total()"),
+    "an inner import": ("total(self)", "total(self, tax)",
+                        "from shop.between import Importing", "Importing().cart.total()"),
+    "an inner function": ("total(self)", "total(self, tax)",
+                          "from shop.between import Nesting", "Nesting().cart.total()"),
     "a type variable": ("first(items: list[T])", "first(items: T)", "from shop.between import ONE", "ONE + 1"),
     "a new name": ("LIMIT = 5", "LIMIT = 5\nmax = 3", "from shop.everything import *", "max(1, 2)"),
     "a star": ("item: str)", "item: str, tax: int)", "from shop.everything import price", "price('a')"),
     "its package": ("item: str)", "item: str, tax: int)", "from . import price", "price('a')"),
+}  # fmt: skip
+# Each holds the edit, the file between, and what the user does with that.
+DETOURS = {
+    "a module's other name": ("list[T])", "list[T], n)", "from shop import core as api", "between.api.first([1])"),
+    "a module in a variable": ("LIMIT = 5", "", "from shop import core\napi = core", "between.api.LIMIT"),
+    "a module's __getattr__": ("total(self)", "total(self, tax)",
+                               "from shop.core import Cart\ndef __getattr__(name) -> Cart: return Cart()",
+                               "between.any_name.total()"),
 }  # fmt: skip
 
 
@@ -115,12 +150,32 @@ def judged(monkeypatch):
 
 
 @pytest.mark.parametrize("through", BREAKS)
-def test_a_user_that_is_broken_from_afar_is_found(shop, through):
+def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
+    # In a large project, too many files spell a name for that to be reason enough.
+    monkeypatch.setattr("reflect_lsp.languages.python.tools.dependents._FEW", 0)
     old, new, imports, call = BREAKS[through]
     project = shop(user=imports + USE.format(call))
     project.write("shop/core.py", CORE.replace(old, new))
     findings = project.review("--diff", "main").json["findings"]
     assert ("shop/user.py", "use") in [(finding["path"], finding["symbol"]) for finding in findings]
+
+
+@pytest.mark.parametrize("through", DETOURS)
+def test_a_user_that_is_broken_by_a_detour_is_found(shop, through):
+    old, new, between, call = DETOURS[through]
+    project = shop(between=between, user="from shop import between" + USE.format(call))
+    project.write("shop/core.py", CORE.replace(old, new))
+    findings = project.review("--diff", "main").json["findings"]
+    assert ("shop/user.py", "use") in [(finding["path"], finding["symbol"]) for finding in findings]
+
+
+def test_a_base_class_that_counts_on_a_lost_method_is_found(shop):
+    base = "class Job:\n    def run(self):\n        return self.step()\n"
+    subclass = "from shop.base import Job\n\n\nclass Sale(Job):\n    def step(self): ...\n"
+    project = shop(base=base, sale=subclass)
+    project.write("shop/sale.py", subclass.replace("step", "advance"))
+    findings = project.review("--diff", "main").json["findings"]
+    assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/base.py", "Job.run")]
 
 
 @pytest.mark.parametrize(

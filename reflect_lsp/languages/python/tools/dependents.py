@@ -2,11 +2,12 @@
 
 ty infers no function's result, so a body counts only where it sets an attribute or a global name. To use a name, a
 file spells it and its module. A declaration that uses a changed name passes the change on to the names that it binds.
-Words are compared, not meanings, so this errs towards more files.
+Words are compared, not meanings, so this errs towards more files. A definition may be reached in other ways, as a base
+class reaches its subclass's method, so the files that spell an edited one count too, where they are few.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -27,10 +28,14 @@ _SETS_ATTRIBUTE = re.compile(
     r"(?m)\.\w+[])]? *[-+*/|&]?=(?!=)|^\s*\w+\.\w+ *[:,]|\b(?:as|for) +\w+\.|\b(?:setattr|__dict__|vars)\b"
 )
 _GLOBAL = re.compile(r"global(?<!\wglobal) ([\w, ]+?) *(?:#.*)?\r?$", re.MULTILINE)
+_DEFINITION = re.compile(r"(?:\b(?:def|class) +(?!__)|^(?=[A-Z]))(\w+)")
+_MAY_BIND_OR_NARROW = BRANCHES | IMPORTS | {FUNCTION, CLASS, "assert_statement"}
 _DECIDE_ALL_NAMES = frozenset({"__all__", "__getattr__", "__path__"})
 _REACHES_THE_MODULE = re.compile(r"__all__|__path__|\b(?:globals|locals|vars|exec|setattr|modules|_?exit)\b")
 _WORD_BYTES = bytes(b if b > 127 or _WORD.match(chr(b)) else 32 for b in range(256))
 _STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
+_FEW = 60
+"""So many files are checked sooner than they are told apart."""
 _MANY = 250
 """Past so many files, following a change costs more than it spares."""
 
@@ -105,7 +110,7 @@ def _assignments(body: Node, names: frozenset[str]) -> str:
     kept, used = list[str](), set(names)
     for statement in reversed(_statements(body)):
         head = _head(statement)
-        own = _WORD.findall(head) if statement.type in BRANCHES and kept else _assigned(statement)
+        own = _WORD.findall(head) if statement.type in _MAY_BIND_OR_NARROW and kept else _assigned(statement)
         if _SETS_ATTRIBUTE.search(head) or not used.isdisjoint(own):
             kept.append(head + _conditions(statement))
             used |= set(_WORD.findall(head)) - {"self", "cls"}
@@ -126,9 +131,11 @@ def _assigned(statement: Node) -> frozenset[str]:
 
 async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
     """Returns the files that some edits can break, or None for every file."""
-    changed = defaultdict[Path, set[str]](set)
+    changed, edited = defaultdict[Path, set[str]](set), set[str]()
     for path, (before, after) in edits.items():
-        if names := _changed_names(before, after):
+        names, definitions = _changed_names(before, after)
+        edited |= definitions
+        if names:
             for place in filter(None, (path, before.path if before else None)):
                 changed[place] |= names
     if not changed:
@@ -138,20 +145,22 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
         return None
     paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
-    return _Project(head, [*paths, *changed]).spread(changed)
+    return _Project(head, [*paths, *changed], edited).spread(changed)
 
 
-def _changed_names(before: Snapshot | None, after: Snapshot | None) -> set[str]:
-    """Returns the names of a module that are new, gone, or may mean something else."""
+def _changed_names(before: Snapshot | None, after: Snapshot | None) -> tuple[set[str], set[str]]:
+    """Returns a module's names that are new, gone or may mean something else, and its edited or lost definitions."""
     if not (before and after and before.path == after.path):
-        return {_ANY}
+        return {_ANY}, set()
     if before.data == after.data:
-        return set()
+        return set(), set()
     if before.syntax.has_error() or after.syntax.has_error():
-        return {_ANY}
+        return {_ANY}, set()
     old, new = _of_module(before), _of_module(after)
     had, has = _texts_by_name(old), _texts_by_name(new)
-    return _passed_on(new, {name for name in {*had, *has} if had.get(name) != has.get(name)})
+    names = _passed_on(new, {name for name in {*had, *has} if had.get(name) != has.get(name)})
+    lost = Counter(one.text for one in old) - Counter(one.text for one in new)
+    return names, {name for text in lost for name in _DEFINITION.findall(text)}
 
 
 def _texts_by_name(found: Iterable[_Declaration]) -> dict[str, list[tuple[str, str]]]:
@@ -176,16 +185,17 @@ def _words(data: bytes) -> set[str]:
 
 
 class _Project:
-    def __init__(self, head: Revision, paths: Sequence[Path]) -> None:
+    def __init__(self, head: Revision, paths: Sequence[Path], edited: set[str]) -> None:
         self._texts = {path: head.read(path) or b"" for path in paths}
         self._importers = cache(self._find_importers)
         self._declarations = cache(lambda path: _of_module(file) if (file := head.find(path)) else None)
         self._spelling: dict[str, list[Path]] = defaultdict(list)
-        """Holds the files that spell each module's name."""
-        modules = {name for path in paths for name in (path.stem, *path.parts[:-1])}
+        """Holds the files that spell the name of each module, and of each `edited` definition."""
+        names = edited | {name for path in paths for name in (path.stem, *path.parts[:-1])}
         for path, data in self._texts.items():
-            for name in modules & _words(data).union(path.parts[:-1]):
+            for name in names & _words(data).union(path.parts[:-1]):
                 self._spelling[name].append(path)
+        self._few_users = [users for name in edited if len(users := self._spelling[name]) <= _FEW]
 
     def spread(self, due: dict[Path, set[str]]) -> set[Path] | None:
         """Returns the files that use some modules' names, or what depends on those, or None for too many."""
@@ -203,7 +213,7 @@ class _Project:
             for user, source, names in uses:
                 if names and self._importers(user):
                     due[user] |= self._exported(user, GRAMMAR.module_name(source), names)
-        return found
+        return found.union(*self._few_users)
 
     def _find_importers(self, path: Path) -> list[Path]:
         """Lists the files that spell a module and its package. A relative import does not spell its own folders."""
