@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -77,8 +78,7 @@ class TypeScriptToolchain(ServerToolchain):
         return [folder for folder in folders if folder.is_dir() and folder == folder.resolve()]
 
     def watched(self) -> list[Path]:
-        root = self._setup.root
-        return [root / "node_modules", *root.glob("*/node_modules")]
+        return [self._setup.root / "node_modules", *self._setup.root.glob("*/node_modules")]
 
     async def _new_server(self, checkout: Checkout, variant: None) -> Tsc:
         assert self._program is not None
@@ -162,7 +162,7 @@ class _ImportGraph:
     """
 
     def __init__(self, head: Revision, paths: list[Path], edits: Edits) -> None:
-        """`paths` are the source files."""
+        """`paths` are the source files, in order."""
         self._head, self._paths, self._edits = head, paths, edits
         self._importers: dict[str, set[Path]] = defaultdict(set)
         self._ambient: set[Path] = set()
@@ -197,8 +197,9 @@ class _ImportGraph:
         return self._package(folder)[0] / packages.MANIFEST
 
     def under(self, folder: Path) -> list[Path]:
-        depth = len(folder.parts)
-        return [path for path in self._paths if path.parts[:depth] == folder.parts]
+        paths, depth = self._paths, len(folder.parts)
+        start = bisect_left(paths, folder.parts, key=lambda path: path.parts)
+        return paths[start : bisect_right(paths, folder.parts, key=lambda path: path.parts[:depth])]
 
     def _find_names(self, package: Path) -> set[str]:
         """Names a package and those around it. An inner package.json may only say which kind of module it holds."""
