@@ -72,7 +72,8 @@ class Gopls(LanguageServer):
             "staticcheck": False,
             "analyses": {code: code in self._codes for code in analysers},
         }
-        super().__init__(setup.root, checkout, [str(program)], options, variables)
+        super().__init__(setup.root, checkout, [str(program)], options)
+        self._variables = variables
         self._go = shutil.which("go", path=variables["PATH"]) or "go"
 
     async def go(self, folder: Path, *arguments: str) -> Finished:
@@ -103,12 +104,12 @@ class Gopls(LanguageServer):
         if errors := [one for one, _ in read if one.code == PARSE_ERROR]:
             return errors
         fixable = [one for one, _ in read if one.code in _WITH_FIXES or _names_a_package(one, snapshot)]
-        asked = ((one, item if one in fixable else None) for one, item in read)
+        asked = [(one, item if one in fixable else None) for one, item in read]
         found = [_unformatted(one, snapshot) for one in await self._with_fixes(snapshot, asked)]
         if snapshot.path is None:
             return found
-        found = await self._without_cgo(found, snapshot, self.checkout.place(snapshot.path.parent))
-        found = [await _weigh_import(one, snapshot, module, review.head) for one in found]
+        found = await self._without_cgo(found, snapshot)
+        found = [await _weigh_import(one, snapshot, module or "", review.head) for one in found]
         if any(one.missing_package for one in found):
             # A package may be named otherwise than its path says.
             found = [one for one in found if one.fix or not _names_a_package(one, snapshot)]
@@ -150,12 +151,11 @@ class Gopls(LanguageServer):
             fix = Candidate(Patch.of(snapshot, [edit]), "Remove the import", self.name, safe=True)
         return replace(found, message=" ".join(message.split()), span=span, fix=fix)
 
-    async def _without_cgo(
-        self, found: list[Diagnostic], snapshot: Snapshot, folder: Path
-    ) -> list[Diagnostic]:
+    async def _without_cgo(self, found: list[Diagnostic], snapshot: Snapshot) -> list[Diagnostic]:
         """Drops the claims about names that files with cgo declare, in a package or in all that it imports."""
         suspects = [one for one in found if _MAY_NEED_CGO.fullmatch(one.code)]
-        if not (suspects and folder.is_dir()):
+        folder = snapshot.path and self.checkout.place(snapshot.path.parent)
+        if not (suspects and folder and folder.is_dir()):
             return found
         unseen: list[Diagnostic] = []
         listed = await self.go(folder, "list", "-e", "-deps", "-test", "-f", _LEFT_OUT, ".")
@@ -207,14 +207,12 @@ def _unformatted(one: Diagnostic, snapshot: Snapshot) -> Diagnostic:
     return replace(one, fix=replace(one.fix, patch=Patch.of(snapshot, edits))) if one.fix and edits else one
 
 
-async def _weigh_import(
-    one: Diagnostic, snapshot: Snapshot, module: str | None, revision: Revision
-) -> Diagnostic:
+async def _weigh_import(one: Diagnostic, snapshot: Snapshot, module: str, revision: Revision) -> Diagnostic:
     """Only the standard library's packages and the module's own are sure to be at hand."""
     if one.code != "BrokenImport" or snapshot.path is None:
         return one
     path, own = _import_path(one, snapshot), directive(module, "module")
-    has_nested_modules = re.search(rf"{re.escape(own)}/\S+ v\d", module or "")
+    has_nested_modules = re.search(rf"{re.escape(own)}/\S+ v\d", module)
     if own and f"{path}/".startswith(f"{own}/") and not has_nested_modules:
         top = next(folder for folder in snapshot.path.parents if revision.exists(folder / "go.mod"))
         folder = top / path.removeprefix(own).lstrip("/")

@@ -155,28 +155,22 @@ class Python(Language):
         return await reverse_dependencies(head, edits)
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:
-        return known_fixes(finding)
+        if proposal := finding.proposal:
+            edits = (trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
+            proposal = replace(proposal, patch=Patch.of(finding.snapshot, edits))
+            is_a_default = finding.rule == "mutable-default"
+            if is_a_default and (widened := _with_optional_annotation(finding, proposal)):
+                yield widened
+            yield proposal
+        if finding.rule == "undefined-name":
+            for statement in _imports_for(finding):
+                patch = Patch.of(finding.snapshot, finding.snapshot.syntax.with_imports([], [statement]))
+                yield Candidate(patch, f"Add `{statement}`", "template")
 
     async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
         from reflect_lsp.languages.python.repair.proofs import proof
 
         return await proof(finding, head, root)
-
-
-LANGUAGE = Python(GRAMMAR)
-
-
-def known_fixes(finding: Finding) -> Iterator[Candidate]:
-    if proposal := finding.proposal:
-        edits = (trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
-        proposal = replace(proposal, patch=Patch.of(finding.snapshot, edits))
-        if finding.rule == "mutable-default" and (widened := _with_optional_annotation(finding, proposal)):
-            yield widened
-        yield proposal
-    if finding.rule == "undefined-name":
-        for statement in _imports_for(finding):
-            patch = Patch.of(finding.snapshot, finding.snapshot.syntax.with_imports([], [statement]))
-            yield Candidate(patch, f"Add `{statement}`", "template")
 
 
 def _imports_for(finding: Finding) -> Iterator[str]:
@@ -202,3 +196,6 @@ def _with_optional_annotation(finding: Finding, proposal: Candidate) -> Candidat
         return None
     widening = Edit(Span(hint.end_byte, hint.end_byte), " | None")
     return replace(proposal, patch=Patch.of(finding.snapshot, sorted((*proposal.edits, widening))))
+
+
+LANGUAGE = Python(GRAMMAR)

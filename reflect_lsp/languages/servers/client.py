@@ -143,15 +143,9 @@ class LanguageServer(ABC):
     name: str
     loose_project: tuple[tuple[str, str], ...] = ()
     """These files make a project for a buffer with no path, where the server needs one. The first is the buffer's."""
+    _variables: Mapping[str, str] | None = None
 
-    def __init__(
-        self,
-        root: Path,
-        checkout: Checkout,
-        command: Sequence[str],
-        options: Mapping[str, object],
-        variables: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, root: Path, checkout: Checkout, command: Sequence[str], options: object) -> None:
         self.root, self.checkout = checkout.place(root), checkout
         self.encoding = UTF16
         self.notes: dict[str, None] = {}
@@ -159,7 +153,7 @@ class LanguageServer(ABC):
         """Holds the files that it cannot check, each with the reason."""
         self.partly_checked: dict[Path | None, str] = {}
         """Holds the files of which its view is not whole, each with the reason."""
-        self._command, self._options, self._variables = command, options, variables
+        self._command, self._options = command, options
         # A version manager's shim would take its orders from the project's folder.
         self._cwd = Path(root.anchor)
         self._connection: Connection | None = None
@@ -335,9 +329,7 @@ class LanguageServer(ABC):
         # Servers differ in what they escape.
         return unquote(uri) == unquote(self.uri_of(snapshot))
 
-    async def _with_fixes(
-        self, snapshot: Snapshot, found: Iterable[tuple[Diagnostic, Any]]
-    ) -> list[Diagnostic]:
+    async def _with_fixes(self, snapshot: Snapshot, found: list[tuple[Diagnostic, Any]]) -> list[Diagnostic]:
         """Adds the server's fixes. It is asked about each diagnostic that comes with its own item."""
         results, left = [], _FIXES_FOR_A_FILE
         for one, item in found:

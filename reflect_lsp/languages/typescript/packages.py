@@ -94,21 +94,19 @@ def extended(config: Path, name: str) -> Path | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
+    with suppress(OSError):
         return parse_json(path.read_bytes()) if path.is_file() else {}
-    except OSError:
-        return {}
+    return {}
 
 
 def parse_json(raw: bytes) -> dict[str, Any]:
     """Reads JSON with comments and trailing commas. What is not valid is empty."""
-    try:
+    with suppress(ValueError, RecursionError):
         text = raw.decode("utf-8-sig")
         for pattern in (_COMMENT, _LAST_COMMA):
             text = pattern.sub(lambda found: found[1] or "", text)
         return table_in(json.loads(text))
-    except (ValueError, RecursionError):
-        return {}
+    return {}
 
 
 def table_in(value: object) -> dict[str, Any]:
@@ -180,11 +178,10 @@ def packages_in(installed: Path) -> list[Path]:
 
 def is_member(package: Path, top: Path) -> bool:
     """A package manager links the members of a workspace, where it copies other packages."""
-    try:
+    with suppress(OSError):
         target = Path(os.path.realpath(package.parent / os.readlink(package)))
-    except OSError:
-        return False
-    return target.is_relative_to(top) and PACKAGES not in target.relative_to(top).parts
+        return target.is_relative_to(top) and PACKAGES not in target.relative_to(top).parts
+    return False
 
 
 def _link(link: Path, target: Path) -> None:

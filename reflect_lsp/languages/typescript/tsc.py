@@ -76,8 +76,8 @@ class Tsc(LanguageServer):
     loose_project = (("untitled.tsx", ""), ("tsconfig.json", _STRICT))
 
     def __init__(self, root: Path, checkout: Checkout, program: Path) -> None:
-        variables = {**os.environ, "npm_config_offline": "true"}
-        super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS, variables)
+        super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS)
+        self._variables = {**os.environ, "npm_config_offline": "true"}
         self._manifests: dict[Path, str] = {}
         """These stand in for the members' own. They stay open, since each change reloads the project."""
         self._built_members: set[str] = set()

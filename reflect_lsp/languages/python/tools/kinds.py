@@ -22,9 +22,7 @@ _TEST_CLASS = re.compile(rb"(?m)^class \w+\([^)]*TestCase\b")
 UNDEFINED = ("F821", "unresolved-reference", "possibly-unresolved-reference")
 REDEFINED = "F811"
 LINE = re.compile(r"\bline (\d+)")
-MAKES_NAMES = (
-    r"(?:run|pylab|load|loadpy|paste|cpaste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
-)
+MAKES_NAMES = r"(?:run|pylab|load|loadpy|c?paste|store +-r|cython\w*|fortran|pybind11|pythran|px|aimport)\b"
 """Matches the magics that can define any name."""
 
 _OUTSIDE_A_COROUTINE = ("F704", "PLE1142")

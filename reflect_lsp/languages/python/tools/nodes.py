@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-
-from tree_sitter import Tree
 
 from reflect_lsp.languages.python.syntax.nodes import CLASS, DECORATED, FUNCTION, Node, parse
 from reflect_lsp.languages.servers.client import path_of
@@ -38,15 +37,15 @@ class SourceFile:
         return next((part for part in parts if part.parent.name in ("site-packages", "dist-packages")), None)
 
     @cached_property
-    def tree(self) -> Tree:
-        return parse(self.data)
+    def module(self) -> Node:
+        return parse(self.data).root_node
 
     @property
     def root(self) -> "PyNode":
-        return PyNode(self, self.tree.root_node)
+        return PyNode(self, self.module)
 
     def at(self, span: Span) -> "PyNode":
-        return PyNode(self, node_at(self.tree.root_node, span))
+        return PyNode(self, node_at(self.module, span))
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -180,10 +179,8 @@ class PyNode:
     def conditions(self) -> Iterator["PyNode"]:
         """Yields the tests that decide whether this node is reached, within its function."""
         scope = self.scope
-        for parent in self.ancestors():
+        for parent in takewhile(lambda node: node != scope, self.ancestors()):
             tests = []
-            if parent == scope:
-                return
             if parent.type in _CONDITIONAL:
                 tests = [parent["condition"]]
             elif parent.type == "boolean_operator":
@@ -206,9 +203,7 @@ class PyNode:
 
     def is_expected_to_raise(self, *errors: str) -> bool:
         """Returns True under a handler, a `suppress` or a `raises` that names one of the errors."""
-        for body in self.ancestors():
-            if body.type == FUNCTION:
-                break
+        for body in takewhile(lambda node: node.type != FUNCTION, self.ancestors()):
             if body.type == "block" and body.parent.type in ("try_statement", "with_statement"):
                 clauses = [clause for clause in body.parent.children if clause.type == "except_clause"]
                 heads = (part for clause in clauses or [body.parent] for part in clause.children)

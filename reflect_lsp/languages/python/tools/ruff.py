@@ -37,9 +37,7 @@ _OLDEST, _NEWEST = 7, 15
 _BATCH = 500
 
 
-async def run_ruff(
-    snapshots: Sequence[Snapshot], codes: Sequence[str], options: Sequence[str]
-) -> Diagnostics:
+async def run_ruff(snapshots: list[Snapshot], codes: Sequence[str], options: Sequence[str]) -> Diagnostics:
     # ruff wants at least one rule, even where only its syntax errors are of use.
     codes = [code for code in codes if code != PARSE_ERROR] or ["F701"]
 
@@ -205,8 +203,7 @@ class RuffConfigs:
             extend = table.get("extend")
             path = (path.parent / Path(extend).expanduser()).resolve() if isinstance(extend, str) else None
         projects = (self._document(parent / "pyproject.toml") for parent in folders)
-        required = [lookup(project, "project", "requires-python") for project in projects]
-        return RuffConfig(chain, required)
+        return RuffConfig(chain, [lookup(project, "project", "requires-python") for project in projects])
 
 
 def suppression_after(snapshot: Snapshot, offset: int) -> str:

@@ -4,8 +4,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ class Semantics:
         """Names the libraries whose classes ty could not follow, and has no stubs for."""
         self._server = server
         self._texts = {str(path_of(uri)): data for uri, data in opened.items()}
-        self._libraries: dict[Path, PackageText] = {}
+        self._library_at = cache(partial(PackageText, read=self.read, is_library=True))
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
         self._files: dict[str, SourceFile] = {}
         self._declared: dict[PyNode, list[PyNode]] = {}
@@ -123,11 +124,9 @@ class Semantics:
     def read(self, name: str) -> bytes:
         """Reads each file once, so that a span stays true when the file is saved meanwhile."""
         if name not in self._texts:
-            try:
-                with open(name, "rb") as file:
-                    self._texts[name] = file.read()
-            except OSError:
-                self._texts[name] = b""
+            self._texts[name] = b""
+            with suppress(OSError), open(name, "rb") as file:
+                self._texts[name] = file.read()
         return self._texts[name]
 
     def file(self, uri: str) -> SourceFile:
@@ -175,10 +174,7 @@ class Semantics:
         """Returns the project, and the libraries that a class comes from."""
         first = lineage.classes[0].file
         tops = [first.path] if first.is_standard else [one.file.library for one in lineage.classes]
-        found = [self.project]
-        for top in dict.fromkeys(filter(None, tops)):
-            found.append(self._libraries.setdefault(top, PackageText(top, self.read, is_library=True)))
-        return found
+        return [self.project, *map(self._library_at, dict.fromkeys(filter(None, tops)))]
 
     def descendants(self, lineage: Lineage) -> Iterator[PyNode]:
         """Yields a class's subclasses. They are found by name alone, so those of a namesake count too."""
@@ -215,9 +211,8 @@ class Semantics:
 
     async def has_a_maker(self, member: PyNode) -> bool:
         """Returns True in the body of a class whose metaclass no stub describes."""
-        if member.scope.type != CLASS or member.file.is_stub:
-            return False
-        return self.lacks_stubs(await self.lineage(member.scope))
+        may_have_one = member.scope.type == CLASS and not member.file.is_stub
+        return may_have_one and self.lacks_stubs(await self.lineage(member.scope))
 
     def lacks_stubs(self, lineage: Lineage) -> bool:
         """Tells whether a metaclass has no stubs, and notes the libraries that lack them."""

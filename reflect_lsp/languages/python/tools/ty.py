@@ -128,7 +128,7 @@ class Ty(LanguageServer):
         in_test = is_test(snapshot, self._project_root)
         if any(handlers.needs_tree(one, in_test) and _is_heard(snapshot, one) for one in found):
             # The file is parsed while ty is busy with the others.
-            _ = self._sema.file(self.uri_of(snapshot)).tree
+            _ = self._sema.file(self.uri_of(snapshot)).module
         return _credible(found, snapshot)
 
     async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
@@ -142,7 +142,30 @@ class Ty(LanguageServer):
         heard = [one for one in found if _is_heard(snapshot, one)]
         weighed = await handlers.weigh_by_types(self._sema, file, heard, found, is_test(snapshot, root))
         weighed += await returned_coroutines(self._sema, file, found) if is_async else []
-        return [await _weigh_import(one, snapshot.path, root, self._first, review) for one in weighed]
+        return [await self._weigh_import(one, snapshot.path, review) for one in weighed]
+
+    async def _weigh_import(self, found: Diagnostic, importer: Path | None, review: Pass) -> Diagnostic:
+        """Marks a failed import that names neither the project's modules nor Python's own."""
+        if found.code not in _IMPORT_CODES or found.certainty == "false":
+            return found
+        change = await review.change()
+        root = self._project_root
+        head, module = change.head, "".join(found.message.split("`")[1:2])
+        package, dot, _ = module.partition(".")
+        # A plain folder named after a dependency, such as `alembic`, is found only where that is not installed.
+        folder = root / package
+        is_plain = package and head.tree.is_folder(folder) and not head.exists(folder / "__init__.py")
+        if is_plain and _is_declared(package, root, head):
+            return replace(found, missing_package=package)
+        if found.code == _NOT_FOUND and importer and _is_built_later(module, importer, root, head):
+            return replace(found, certainty="false")
+        if found.code != _NOT_FOUND or not package:
+            return found
+        if await _is_lost(package, importer, root, change):
+            return replace(found, is_confirmed=True)
+        is_pythons = dot and package in sys.stdlib_module_names
+        is_ours = any(head.tree.is_folder(top / package) for top in (*self._first, root, root / "src"))
+        return found if is_pythons or is_ours else replace(found, missing_package=package)
 
 
 def _rules(enable: Sequence[str]) -> dict[str, str]:
@@ -189,34 +212,6 @@ def _redirected(prefix: Path, checkout: Checkout) -> Path:
     index.parent.mkdir(parents=True)
     index.write_bytes(b"".join(os.fsencode(folder) + b"\n" for folder in folders))
     return stand_in
-
-
-async def _weigh_import(
-    found: Diagnostic, importer: Path | None, root: Path, first: Sequence[Path], review: Pass
-) -> Diagnostic:
-    """Marks a failed import that names neither the project's modules nor Python's own.
-
-    `first` are the folders that come before the root on the import path.
-    """
-    if found.code not in _IMPORT_CODES or found.certainty == "false":
-        return found
-    change = await review.change()
-    head, module = change.head, "".join(found.message.split("`")[1:2])
-    package, dot, _ = module.partition(".")
-    # A plain folder named after a dependency, such as `alembic`, is found only where that is not installed.
-    folder = root / package
-    is_plain = package and head.tree.is_folder(folder) and not head.exists(folder / "__init__.py")
-    if is_plain and _is_declared(package, root, head):
-        return replace(found, missing_package=package)
-    if found.code == _NOT_FOUND and importer and _is_built_later(module, importer, root, head):
-        return replace(found, certainty="false")
-    if found.code != _NOT_FOUND or not package:
-        return found
-    if await _is_lost(package, importer, root, change):
-        return replace(found, is_confirmed=True)
-    is_pythons = dot and package in sys.stdlib_module_names
-    is_ours = any(head.tree.is_folder(top / package) for top in (*first, root, root / "src"))
-    return found if is_pythons or is_ours else replace(found, missing_package=package)
 
 
 def _is_built_later(module: str, importer: Path, root: Path, head: Revision) -> bool:

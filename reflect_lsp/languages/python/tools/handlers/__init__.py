@@ -18,7 +18,6 @@ _BY_TYPES_IN_TESTS: dict[str, TypeHandler] = {
 }
 _MAY_BE_CAUGHT: dict[str, TypeHandler] = {
     "missing-attribute": attributes.missing_attribute,
-    "missing-union-attribute": values.wrong_operand,
     **dict.fromkeys(("missing-argument", "unknown-argument"), values.wrong_arguments),
     "too-many-positional-arguments": values.wrong_arguments,
     "invalid-argument-type": values.wrong_argument_type,
@@ -26,7 +25,7 @@ _MAY_BE_CAUGHT: dict[str, TypeHandler] = {
     "invalid-explicit-return": values.wrong_return,
     "invalid-assignment": values.wrong_assignment,
     **dict.fromkeys(("unsupported-operator", "not-subscriptable", "not-callable"), values.wrong_operand),
-    **dict.fromkeys(values.OF_THE_WHOLE_NODE, values.wrong_operand),
+    **dict.fromkeys(("missing-union-attribute", *values.OF_THE_WHOLE_NODE), values.wrong_operand),
 }
 """These raise an AttributeError or a TypeError, which the code may expect."""
 _BY_TYPES: dict[str, TypeHandler] = {
@@ -35,9 +34,7 @@ _BY_TYPES: dict[str, TypeHandler] = {
     **dict.fromkeys(("invalid-raise", "invalid-exception-caught", "index-out-of-bounds"), values.wrong_value),
     "invalid-typed-dict-key": values.unknown_key,
 }
-_COROUTINE = re.compile(
-    r"(?i)(?<!expected )(?<!assignable to )`(?:Coroutine|(?:[^`]* \| )?\(?CoroutineType)\["
-)
+_COROUTINE = re.compile(r"(?i)(?<!expected )(?<!assignable to )`(Coroutine|([^`]* \| )?\(?CoroutineType)\[")
 
 
 def needs_tree(diagnostic: Diagnostic, is_test: bool) -> bool:

@@ -97,10 +97,9 @@ def _mutated_while_iterating(node: PyNode) -> Certainty:
 def _no_effect(node: PyNode) -> Certainty:
     """Alone under `try` or `with`, it is there to raise. At the top of a script, it is there to be shown."""
     block = node.around("expression_statement").parent
-    if block.parent.type == "try_statement" and len(block.children) == 1:
-        return "false"
+    is_tried = block.parent.type == "try_statement" and len(block.children) == 1
     managers = (parent.child(0).text for parent in block.ancestors() if parent.type == "with_statement")
-    if any(re.search(r"(?i)raises|warns|suppress", manager) for manager in managers):
+    if is_tried or any(re.search(r"(?i)raises|warns|suppress", manager) for manager in managers):
         return "false"
     return "sure" if block.around(FUNCTION) else "unsure"
 
@@ -348,8 +347,7 @@ BY_CODE: dict[str, Callable[[PyNode], Certainty]] = {
     "F822": lambda export: "false" if makes_names(export.file) else "sure",
     "possibly-unresolved-reference": _possibly_undefined,
 }
-BY_CODE_IN_TESTS = {
-    **BY_CODE,
+BY_CODE_IN_TESTS = BY_CODE | {
     "B018": _no_effect_in_a_test,
     **dict.fromkeys(("F821", "unresolved-reference"), _undefined_in_a_test),
 }

@@ -193,13 +193,11 @@ async def mismatch(
     sema: Semantics, value: PyNode, expected: str, found: str, is_enforced: bool = False
 ) -> Certainty:
     """Weighs a value that is not of the declared type. Python checks no hint, but its own functions do check."""
-    certainty = await _mismatch(sema, value, expected, found, is_enforced)
+    certainty = await _by_kind(sema, value, expected, found, is_enforced)
     return "false" if certainty == "false" or await sema.involves_a_field(value, found) else certainty
 
 
-async def _mismatch(
-    sema: Semantics, value: PyNode, expected: str, found: str, is_enforced: bool
-) -> Certainty:
+async def _by_kind(sema: Semantics, value: PyNode, expected: str, found: str, is_enforced: bool) -> Certainty:
     wanted, given = kinds_of(expected), kinds_of(found)
     if len(given) > 1:
         return maybe_none(value, given) if "None" in given - wanted and VAGUE not in given else "false"
