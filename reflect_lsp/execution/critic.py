@@ -11,27 +11,15 @@ from typing import TypeVar
 
 from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
-from reflect_lsp.execution.results import CRITIC, Place, RunRequest, SuiteResult, TestReport, clipped
+from reflect_lsp.execution.results import CRITIC, KINDS, Place, RunRequest, SuiteResult, TestReport, clipped
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
-from reflect_lsp.findings import (
-    FAILING_DOCTEST,
-    FAILING_TEST,
-    IMPORT_CRASH,
-    Evidence,
-    Failure,
-    Finding,
-    Related,
-    Report,
-    Reviewed,
-    listed,
-)
+from reflect_lsp.findings import FAILING_TEST, Evidence, Failure, Finding, Related, Report, Reviewed, listed
 from reflect_lsp.repo.git import is_pointer
 
 _MOST_DIAGNOSED = 6
 _MOST_EARLY_TRIES = 3
 """Each takes a run at the base."""
 _LONGEST_HEADLINE = 120
-_KINDS = {FAILING_TEST: "test", FAILING_DOCTEST: "doctest", IMPORT_CRASH: "import"}
 _ILLUSTRATES = "the project's own tests leave this docstring out, so it may only illustrate"
 _FETCH = "run `git lfs fetch --all`"
 _WITHHELD = "its message is withheld, since it may quote private data"
@@ -129,7 +117,7 @@ class RunCritic:
 
     def _is_old(self, failure: FailedTest) -> bool:
         """A review of the change only notes an old failure. A doctest that now shows another value is new."""
-        failed_too = failure.failed_otherwise and failure.rule != FAILING_DOCTEST
+        failed_too = failure.failed_otherwise and not failure.is_doctest
         return self._job.only_new and (failure.since == "before" or failed_too)
 
     async def _causes(self, tested: Tested, failures: Sequence[FailedTest]) -> list[Cause]:
@@ -137,7 +125,7 @@ class RunCritic:
 
         def breadth(failure: FailedTest) -> tuple[int, bool, bool]:
             """The failure that ran the least says the most. A value beats a hang, and a test a doctest."""
-            return len(product_of(head, failure)), failure.status == "hung", failure.rule == FAILING_DOCTEST
+            return len(product_of(head, failure)), failure.status == "hung", failure.is_doctest
 
         left, causes = sorted(failures, key=breadth), dict[object, Cause]()
         while left:
@@ -172,7 +160,7 @@ class RunCritic:
     def _unchecked_reports(self) -> Iterator[Report]:
         targets, alike = self._scope.targets, defaultdict(list)
         for report, reason in self._unchecked.items():
-            alike[reason, report.is_optional and report.rule != FAILING_DOCTEST].append(report)
+            alike[reason, report.is_optional and not report.is_doctest].append(report)
         for (reason, is_optional), some in alike.items():
             labels = listed([report.label for report in some], 3)
             if is_optional:
@@ -201,11 +189,11 @@ class RunCritic:
             where = f"line {line} of" if name in self._scope.targets else f"`{top.unit.symbol}` in"
             note = f"{seed.label} fails, most likely because of {where} {name}, which is outside this review"
             return Report(notes=(note,))
-        rule = FAILING_TEST if any(failure.rule == FAILING_TEST for failure in failures) else seed.rule
+        gravest = next((failure for failure in failures if failure.rule == FAILING_TEST), seed)
         # An example that nobody runs, and that failed already, often assumes what only its prose says.
-        illustrates = rule == FAILING_DOCTEST and seed.is_optional and seed.since == "before"
+        illustrates = gravest.is_doctest and seed.is_optional and seed.since == "before"
         remarks = {
-            _KINDS[seed.rule]: describe(head, seed),
+            KINDS[seed.rule]: describe(head, seed),
             "before": AT_THE_BASE.get(seed.since or ""),
             "also failing": listed([other.label for other in others], 3),
             "why here": top.reason,
@@ -219,10 +207,10 @@ class RunCritic:
             top.span,
             CRITIC,
             "run",
-            rule,
+            gravest.rule,
             "logic",
             # A docstring that nothing checks may be the one that is wrong.
-            "minor" if illustrates else "major" if rule == FAILING_DOCTEST else "critical",
+            "minor" if illustrates else "major" if gravest.is_doctest else "critical",
             "reproduced",
             _headline(seed),
             evidence=tuple(Evidence(kind, text) for kind, text in remarks.items() if text),

@@ -221,10 +221,8 @@ class ProofJudge:
 
     def _gets_further(self, failure: FailedTest) -> bool:
         """Returns True when the flagged lines are new, and the base stops at an earlier step, such as a new option."""
-        then, now = (
-            [line for name, line in report.frames if name == self._test_file][-1:] if report else []
-            for report in (failure.at_base, failure)
-        )
+        stacks = (report.frames if report else () for report in (failure.at_base, failure))
+        then, now = ([line for name, line in frames if name == self._test_file][-1:] for frames in stacks)
         snapshot, span = self._claim.snapshot, self._claim.span
         return bool(then) and then < now and self._change.of(snapshot).touches(snapshot, span)
 

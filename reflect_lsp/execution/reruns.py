@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from reflect_lsp.execution.results import RunRequest, SuiteResult, TestId, TestReport
 from reflect_lsp.execution.testbed import Testbed
-from reflect_lsp.findings import FAILING_DOCTEST, Since
+from reflect_lsp.findings import Since
 from reflect_lsp.repo import Change
 
 AT_THE_BASE = {"change": "it passes at the base", "before": "it fails alike at the base"}
@@ -134,7 +134,7 @@ def _updated(first: SuiteResult, second: SuiteResult, is_alone: bool) -> SuiteRe
             return again
         varies = again is not None and again.symptom != report.symptom
         # An example that shows a random value never matches, and is no test of the code.
-        if not (again and again.failing) or (varies and report.rule == FAILING_DOCTEST):
+        if not (again and again.failing) or (varies and report.is_doctest):
             return replace(report, status="flaky")
         return replace(again, is_alone=is_alone, varies=varies, is_optional=report.is_optional)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reflect_lsp.findings import FAILING_TEST
+from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 
 Frame = tuple[str, int]
 """It names a file of the project, and a line counted from 1."""
@@ -17,6 +17,7 @@ Author = Literal["project", "prover", "reader"]
 """A model's code sees nothing withheld. A prover's gets grants with `proof-grants`, and a reader's never does."""
 
 CRITIC = "run"
+KINDS = {FAILING_TEST: "test", FAILING_DOCTEST: "doctest", IMPORT_CRASH: "import"}
 
 
 class RunError(Exception):
@@ -105,6 +106,10 @@ class TestReport:
     @property
     def failing(self) -> bool:
         return self.status in ("failed", "hung", "unloadable")
+
+    @property
+    def is_doctest(self) -> bool:
+        return self.rule == FAILING_DOCTEST
 
     @property
     def label(self) -> str:

@@ -315,9 +315,8 @@ class _FixChecks:
             new = self._fixed(old, with_tests=False)
             bad = await _bad(new, finding.failing, lambda report: report.status == "passed")
             for (suite, name), now in bad.items():
-                if now and now.failing:
-                    return Check("failed", f"{_STILL}: {await self._told(new, now)}")
-                return Check("failed", f"{_STILL}: {name or suite} no longer runs")
+                how = await self._told(new, now) if now and now.failing else f"{name or suite} no longer runs"
+                return Check("failed", f"{_STILL}: {how}")
         return _PASSED if owners else _NOT_RUN
 
     async def _tests(self, heads: list[Testbed]) -> Check:

@@ -77,7 +77,9 @@ class Process(contextlib.AbstractAsyncContextManager["Process"]):
     def __init__(self, child: asyncio.subprocess.Process, mirror: str, cleanup: contextlib.AsyncExitStack):
         assert child.stdin and child.stdout and child.stderr
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
-        self._child, self._mirror, self.close = child, mirror, cleanup.aclose
+        self._mirror, self.close = mirror, cleanup.aclose
+        self.wait = child.wait
+        """Returns the exit code, or 128 plus a signal's number."""
 
     def place(self, path: Path) -> Path:
         """Returns where the program finds one of its sources. Some back ends run it from a copy."""
@@ -86,10 +88,6 @@ class Process(contextlib.AbstractAsyncContextManager["Process"]):
     def restored(self, output: bytes) -> bytes:
         """Returns what the program wrote, with the paths that the user knows."""
         return output.replace(os.fsencode(self._mirror), b"")
-
-    async def wait(self) -> int:
-        """Returns the exit code, or 128 plus a signal's number."""
-        return await self._child.wait()
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
@@ -110,8 +108,7 @@ class Sandbox(ABC):
 
     async def spawn(self, program: Program) -> Process:
         """The caller closes the process. Should the caller be killed, it ends all the same."""
-        homes = filter(holds_home, program.sources) if Guarantee.PRIVATE_FILES in self.guarantees else ()
-        for home in homes:
+        for home in filter(holds_home, program.sources) if Guarantee.PRIVATE_FILES in self.guarantees else ():
             raise SandboxError(f"the sandbox would show all of {home}; keep the code in a folder of its own")
         async with contextlib.AsyncExitStack() as cleanup:
             scratch = Path(tempfile.mkdtemp(prefix="reflect-")).resolve()
@@ -247,10 +244,9 @@ def with_home(program: Program, home: str | Path) -> dict[str, str]:
 
 def user_name() -> str:
     """Returns the real name, which a database on a granted socket asks for."""
-    try:
+    with contextlib.suppress(KeyError, OSError):
         return getpass.getuser()
-    except (KeyError, OSError):
-        return "user"
+    return "user"
 
 
 def loader_variables() -> dict[str, str]:

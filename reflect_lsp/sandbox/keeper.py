@@ -123,19 +123,15 @@ def _end_all(child: int) -> None:
         os.killpg(child, signal.SIGKILL)
     with contextlib.suppress(ChildProcessError):
         while True:
-            for orphan in _children():
-                with contextlib.suppress(OSError):
-                    os.kill(orphan, signal.SIGKILL)
+            _kill_children()
             os.wait()
 
 
-def _children() -> list[int]:
-    found = []
+def _kill_children() -> None:
     for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
         with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
             if file.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
-                found.append(int(name))
-    return found
+                os.kill(int(name), signal.SIGKILL)
 
 
 def remove_folder(scratch: str) -> None:

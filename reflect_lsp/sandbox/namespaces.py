@@ -101,9 +101,8 @@ class Namespaces(Sandbox):
                 yield from ("--overlay-src", str(source), "--overlay-src", str(layer))
                 yield from ("--tmp-overlay", str(source))
                 continue
-            left_out = copy_source(program, source, layer)
             yield from ("--bind", str(layer), str(source))
-            for path in left_out:
+            for path in copy_source(program, source, layer):
                 yield from ("--ro-bind", str(path), str(path))
 
 
@@ -142,11 +141,9 @@ def _holds_mounts(source: Path) -> bool:
 def _white_out(program: Program, source: Path, layer: Path) -> None:
     """In an overlay, the device 0/0 stands for a file that is not there."""
     layer.mkdir()
-    for path in program.unseen:
-        if path.is_relative_to(source):
-            mark = layer / path.relative_to(source)
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            os.mknod(mark, stat.S_IFCHR, 0)
+    for mark in (layer / path.relative_to(source) for path in program.unseen if path.is_relative_to(source)):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        os.mknod(mark, stat.S_IFCHR, 0)
 
 
 async def _forward(channel: socket.socket) -> None:

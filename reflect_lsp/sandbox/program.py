@@ -114,14 +114,11 @@ def check_size(source: Path, files: int, size: int) -> None:
 def mirrored(program: Program, mirror: str) -> Program:
     """Returns the program, to be run from copies that lie below `mirror` as its sources do below `/`."""
     sources = outermost(program.sources)
+    installed = [each for each in program.installations if not any(s.is_relative_to(each) for s in sources)]
 
     def moved(text: str) -> str:
-        is_source = any(Path(text).is_relative_to(source) for source in sources)
-        is_installed = any(
-            Path(text).is_relative_to(folder) and not any(s.is_relative_to(folder) for s in sources)
-            for folder in program.installations
-        )
-        return f"{mirror}{text}" if is_source and not is_installed else text
+        lies_in = Path(text).is_relative_to
+        return f"{mirror}{text}" if any(map(lies_in, sources)) and not any(map(lies_in, installed)) else text
 
     in_place = []
     for source in sources:
@@ -130,39 +127,33 @@ def mirrored(program: Program, mirror: str) -> Program:
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)
             in_place.append(path)
+    lists = {name: value.split(os.pathsep) for name, value in program.environment.items()}
     return replace(
         program,
         command=tuple(map(moved, program.command)),
         folder=Path(moved(str(program.folder))),
-        environment={
-            name: os.pathsep.join(map(moved, value.split(os.pathsep)))
-            for name, value in program.environment.items()
-        },
+        environment={name: os.pathsep.join(map(moved, parts)) for name, parts in lists.items()},
         installations=(*program.installations, *in_place),
     )
 
 
 def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
     """Copies what may be seen. Returns what is to be read in place: installed packages and very large files."""
-    copied, in_place, size = [], [], 0
-    unseen, folders = set(program.unseen), [source]
-    while folders:
-        entries = (path for path in folders.pop().iterdir() if path not in unseen)
+    folders, files, in_place, size = [source], list[Path](), [], 0
+    unseen = set(program.unseen)
+    for folder in folders:
+        entries = (path for path in folder.iterdir() if path not in unseen)
         for path in (path for path in entries if path.is_symlink() or os.access(path, os.R_OK)):
             if _stays(program, path):
                 in_place.append(path)
                 continue
-            copied.append(path)
+            (folders if path.is_dir() and not path.is_symlink() else files).append(path)
             size += path.lstat().st_size
-            check_size(source, len(copied), size)
-            folders += [path] if path.is_dir() and not path.is_symlink() else []
-    copy.mkdir(parents=True)
-    for path in copied:
-        new = copy / path.relative_to(source)
-        if path.is_dir() and not path.is_symlink():
-            new.mkdir()
-        else:
-            shutil.copy2(path, new, follow_symlinks=False)
+            check_size(source, len(files) + len(folders) - 1, size)
+    for folder in folders:
+        (copy / folder.relative_to(source)).mkdir(parents=True)
+    for path in files:
+        shutil.copy2(path, copy / path.relative_to(source), follow_symlinks=False)
     return in_place
 
 

@@ -62,9 +62,8 @@ def _link(target: str, path: str) -> None:
 def _proc(target: str) -> None:
     _mount("proc", target, "proc")
     # Root would be let at these even with no capability.
-    for path in (f"{target}/{name}" for name in ("sys", "sysrq-trigger", "irq", "bus")):
-        if os.path.exists(path):
-            _bind(path, path, _ATTR_RDONLY)
+    for path in filter(os.path.exists, (f"{target}/{n}" for n in ("sys", "sysrq-trigger", "irq", "bus"))):
+        _bind(path, path, _ATTR_RDONLY)
 
 
 def _dev(target: str) -> None:
@@ -78,14 +77,11 @@ def _dev(target: str) -> None:
 
 def _overlay(layers: list[str], target: str, spare: str) -> None:
     """The last layer is the topmost."""
-
-    def quoted(path: str) -> str:
-        return "".join(f"\\{letter}" if letter in "\\,:" else letter for letter in path)
-
     _mount("tmpfs", spare, "tmpfs")
     for name in ("upper", "work"):
         os.mkdir(f"{spare}/{name}")
-    lower = ":".join(map(quoted, reversed(layers)))
+    escapes = {ord(letter): f"\\{letter}" for letter in "\\,:"}
+    lower = ":".join(path.translate(escapes) for path in reversed(layers))
     options = f"lowerdir={lower},upperdir={spare}/upper,workdir={spare}/work,userxattr"
     _mount("overlay", target, "overlay", options)
 
@@ -150,11 +146,8 @@ def _fork_and_wait() -> None:
 def main(options: int, command: list[str]) -> None:
     with open(options, "rb") as file:
         words = [os.fsdecode(word) for word in file.read().split(b"\0")[:-1]]
-    maps = {
-        "setgroups": "deny",
-        "uid_map": f"{os.getuid()} {os.getuid()} 1",
-        "gid_map": f"{os.getgid()} {os.getgid()} 1",
-    }
+    uid, gid = os.getuid(), os.getgid()
+    maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
     _checked(_LIBC.unshare(_NAMESPACES), "making namespaces")
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as mapping:

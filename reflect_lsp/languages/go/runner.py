@@ -40,9 +40,7 @@ _COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _DECLARATIONS = re.compile(rb"(?m)^(?:func|type|var|const)\b")
 _IMPORT = re.compile(rb'(?:([\w.]+)[ \t]+)?["`]([^"`\n]+)["`]')
 _PACKAGE_CLAUSE = re.compile(rb"(?m)^\W*package\s+(\S+)")
-_OPENING = re.compile(
-    r"(?:\s+|//[^\n]*|package\s+\w+;?|import\s*\([^)]*\);?|import\s+[^\n\"]*\"[^\"\n]*\";?)*+"
-)
+_OPENING = re.compile(r'(?:\s+|//[^\n]*|package\s+\w+;?|import\s*\([^)]*\);?|import\s+[^\n"]*"[^"\n]*";?)*+')
 _OWN_FUNCTION = re.compile(r"(?m)^func (?:Test\w*\((\w+) \*testing\.T\)|main\(\))")
 _LITERAL = re.compile(r'"(?:\\.|[^"\\\n])*"|`[^`]*`|//[^\n]*')
 _USUAL = (
@@ -114,9 +112,8 @@ class GoTestbed(ToolTestbed):
         return used
 
     def equipment(self, name: str) -> Iterator[str]:
-        for folder in {*folders_above(name.removeprefix("./")), *self._modules.values()}:
-            for file in self.sources.children(folder) & _MODULE_FILES:
-                yield os.path.join(folder, file)
+        folders = {*folders_above(name.removeprefix("./")), *self._modules.values()}
+        return (os.path.join(f, file) for f in folders for file in self.sources.children(f) & _MODULE_FILES)
 
     def _files_in(self, folder: str) -> list[str]:
         """Generated files that git ignores count too."""
@@ -141,12 +138,9 @@ class GoTestbed(ToolTestbed):
         if (version := re.search(r"go1\.(\d+)", go["GOVERSION"])) and int(version[1]) < 20:
             raise RunError(f"no Go test was run: that takes Go 1.20 or later, and this is {go['GOVERSION']}")
         has_cgo = go["CGO_ENABLED"] == "1" and shutil.which("cc", path="/usr/bin") is not None
-        variables = {
-            **_OFFLINE,
-            **{name: go[name] for name in ("GOROOT", "GOMODCACHE", "GOEXPERIMENT")},
-            "GOFLAGS": " ".join(flag for flag in go["GOFLAGS"].split() if flag.startswith("-tags=")),
-            **({"CGO_ENABLED": "1", "CC": "cc", "CXX": "c++"} if has_cgo else {"CGO_ENABLED": "0"}),
-        }
+        variables = _OFFLINE | {name: go[name] for name in ("GOROOT", "GOMODCACHE", "GOEXPERIMENT")}
+        variables["GOFLAGS"] = " ".join(flag for flag in go["GOFLAGS"].split() if flag.startswith("-tags="))
+        variables |= {"CGO_ENABLED": "1", "CC": "cc", "CXX": "c++"} if has_cgo else {"CGO_ENABLED": "0"}
         return Installation(root / "bin" / "go", go["GOVERSION"], (root, modules), variables)
 
     @staticmethod
@@ -154,10 +148,8 @@ class GoTestbed(ToolTestbed):
         """The built-in `print` needs no import, so no line moves."""
         first = min(blocks)
         probe, seen = f"_reflectProbe{first}", f"_reflectSeen{first}"
-        edits = [
-            Edit(Span(span.start + 1, span.start + 1), f'{probe}({number - first}, "{RAN}{number}\\n");')
-            for number, span in blocks.items()
-        ]
+        calls = {number: f'{probe}({number - first}, "{RAN}{number}\\n");' for number in blocks}
+        edits = [Edit(Span(span.start + 1, span.start + 1), calls[number]) for number, span in blocks.items()]
         body = f"if !{seen}[n] {{ {seen}[n] = true; print(line) }}"
         added = f"\nvar {seen} [{len(blocks)}]bool\nfunc {probe}(n int, line string) {{ {body} }}\n"
         return apply_edits(snapshot.data, edits) + added.encode()

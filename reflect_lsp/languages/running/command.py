@@ -145,12 +145,10 @@ def _in_home(folders: Iterable[Path]) -> Iterator[str]:
 
 def _xml_files(folders: Iterable[Path]) -> dict[str, int]:
     """Maps each file to the time at which it was written. The code under review wrote them, so no link is followed."""
-    found = {}
-    for parent, _, names in (entry for folder in folders for entry in os.walk(folder)):
-        for path in (os.path.join(parent, name) for name in names if name.endswith(".xml")):
-            if os.path.isfile(path) and not os.path.islink(path) and os.path.getsize(path) <= _LARGEST:
-                found[path] = os.stat(path).st_mtime_ns
-    return found
+    walked = (entry for folder in folders for entry in os.walk(folder))
+    paths = (os.path.join(top, name) for top, _, names in walked for name in names if name.endswith(".xml"))
+    files = (path for path in paths if os.path.isfile(path) and not os.path.islink(path))
+    return {path: os.stat(path).st_mtime_ns for path in files if os.path.getsize(path) <= _LARGEST}
 
 
 class JUnit:

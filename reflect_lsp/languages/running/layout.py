@@ -135,10 +135,6 @@ class Layout(Testbed):
         self.files_of = cache(self._files_of)
         self._uses = cache(self._edges)
 
-    @property
-    @abstractmethod
-    def suites(self) -> Sequence[str]: ...
-
     @abstractmethod
     def needs(self, node: str) -> Iterable[str]:
         """Returns the nodes that one uses directly."""
@@ -168,8 +164,8 @@ class Layout(Testbed):
         return sorted(filter(self.is_source, self.sources.listed))
 
     @property
-    def test_files(self) -> Sequence[str]:
-        return self.suites
+    def suites(self) -> Sequence[str]:
+        return self.test_files
 
     def has_suite(self, suite: str) -> bool:
         return self.runs_tests and suite in self.suites

@@ -33,9 +33,7 @@ _VENDOR = "vendor"
 """Its loaders find the project from where they really lie, so it is never read in place."""
 _MOST_IGNORED_FILES = 5000
 _MOST_IGNORED_BYTES = 100 * 2**20
-_CACHES = frozenset(
-    {".cache", ".next", ".turbo", ".vite", ".vite-temp", ".vitest", ".terraform", "__pycache__"}
-)
+_CACHES = {".cache", ".next", ".turbo", ".vite", ".vite-temp", ".vitest", ".terraform", "__pycache__"}
 _PREFIX = "reflect-run-"
 _BUILDS = "builds"
 _KEPT_SECONDS = 14 * 24 * 3600

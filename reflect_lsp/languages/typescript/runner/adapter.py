@@ -6,7 +6,6 @@ A suite is a test file.
 import os
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
 from reflect_lsp.findings import listed
+from reflect_lsp.languages import grouped
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
@@ -61,7 +61,7 @@ class NodeTestbed(ToolTestbed):
         return {name: command for name, command in found.items() if command}
 
     @cached_property
-    def suites(self) -> list[str]:
+    def test_files(self) -> list[str]:
         return [name for name, command in self.commands.items() if command.tool in _REPORTERS]
 
     def is_test(self, name: str) -> bool:
@@ -151,20 +151,15 @@ class NodeTestbed(ToolTestbed):
         return place + variables + shlex.join([*words, os.path.relpath(test_file, command.folder or ".")])
 
     def caveats(self, names: Sequence[str]) -> Iterator[str]:
-        others, built = defaultdict(list), dict[str, None]()
+        reaching = [test for test in self.commands if not set(names).isdisjoint(self.files_of(test))]
+        for tool, tests in grouped(reaching, lambda test: self.commands[test].tool).items():
+            if tool not in _REPORTERS:
+                yield f"Not run, since {tool} is none of {self.tools}: {listed(tests, 3)}"
         packages = set(map(self.packages.package_of, names))
-        for test, command in self.commands.items():
-            used = self.files_of(test)
-            if set(names).isdisjoint(used):
-                continue
-            if command.tool not in _REPORTERS:
-                others[command.tool].append(test)
-            ignored = (name for name in used if name not in self.sources.listed and _BUILT.search(name))
-            built |= dict.fromkeys(name for name in ignored if self.packages.package_of(name) in packages)
-        for tool, tests in others.items():
-            yield f"Not run, since {tool} is none of {self.tools}: {listed(tests, 3)}"
-        if built:
-            yield f"Nothing is built for a run, so tests may use these as they last were: {listed([*built], 3)}"
+        used = dict.fromkeys(name for test in reaching for name in self.files_of(test))
+        ignored = (name for name in used if name not in self.sources.listed and _BUILT.search(name))
+        if built := [name for name in ignored if self.packages.package_of(name) in packages]:
+            yield f"Nothing is built for a run, so tests may use these as they last were: {listed(built, 3)}"
 
     async def start(self, stage: Stage, run: ToolRun) -> Mapping[str, SuiteResult]:
         for name in ("events.cjs", *_REPORTERS.values()):
@@ -176,29 +171,28 @@ class NodeTestbed(ToolTestbed):
             if sum(r.status == "hung" for result in found.values() for r in result.reports) >= _MOST_HANGS:
                 return found | blocked(left, "it was left, since other tests hang")
             command = commands[left[0]]
-            found |= await self._run_tool(stage, run, command, [s for s in left if commands[s] == command])
+            alike = tuple(suite for suite in left if commands[suite] == command)
+            found |= await self._run_tool(stage, replace(run, suites=alike), command)
         return found
 
-    async def _run_tool(
-        self, stage: Stage, run: ToolRun, command: NodeCommand, suites: list[str]
-    ) -> dict[str, SuiteResult]:
+    async def _run_tool(self, stage: Stage, run: ToolRun, command: NodeCommand) -> dict[str, SuiteResult]:
         tool, words = command.tool, [str(stage.installation.program), *command.node_options]
         folders = folders_above(f"{command.folder}/x".lstrip("/"))
         packages = [stage.folder / folder / "node_modules" for folder in folders]
         if tool != NODE:
             program = next(filter(os.path.exists, (folder / _PROGRAMS[tool] for folder in packages)), None)
             if program is None:
-                return blocked(suites, f"{tool} is not in node_modules; {_INSTALL}")
+                return blocked(run.suites, f"{tool} is not in node_modules; {_INSTALL}")
             words.append(str(program))
         words += _arguments(command, run, str(stage.spare / _REPORTERS[tool]))
-        words += (str(stage.folder / suite) for suite in suites)
+        words += (str(stage.folder / suite) for suite in run.suites)
         variables = dict(command.variables, PATH=os.pathsep.join(str(folder / ".bin") for folder in packages))
         heap = f"--max-old-space-size={self.settings.run_memory}"
         variables["NODE_OPTIONS"] = f"{variables.get('NODE_OPTIONS', '')} {heap}"
-        output = events.Events(suites, stage.name_of)
+        output = events.Events(run.suites, stage.name_of)
         ending = await stage.run(words, command.folder, variables, output.on_line)
         if ending.ran_out:
-            return blocked(suites, stage.too_long)
+            return blocked(run.suites, stage.too_long)
         common = SuiteResult((), ending.seconds, ending.entered, "\n".join(output.said))
         return {
             suite: replace(common, reports=tuple(self._with_missing_import(stage, r) for r in reports))

@@ -8,6 +8,7 @@ import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 from urllib.parse import unquote
@@ -95,16 +96,14 @@ class Events:
         self.said: list[str] = []
 
     def on_line(self, line: str) -> bool:
-        try:
+        with suppress(ValueError):
             if _EVENT in line:
                 self._take(msgspec.json.decode(line.partition(_EVENT)[2], type=_Event))
                 return True
             if SAID in line and len(self.said) < _KEPT_LINES:
                 self.said.append(str(json.loads(line.partition(SAID)[2])))
-        except ValueError:
-            return False
-        if line.strip():
-            self._other.append(line)
+            if line.strip():
+                self._other.append(line)
         return False
 
     def reports(self, code: int | None, patience: float) -> dict[str, list[TestReport]]:
@@ -188,12 +187,8 @@ def with_script(module: bytes, source: str) -> bytes:
     is_esm = re.search(rb"(?m)^\s*(import|export)\b", module) or not re.search(rb"exports|require\(", module)
     load = "await import({})" if is_esm else "require({})"
     body = _IMPORT.sub(lambda found: _dynamic(found, load, module), source)
-    lines = [
-        "",
-        "globalThis.reflectWitness = async (assert, expect, console) => {{",
-        *body.split("\n"),
-        "}};",
-    ]
+    opening = "globalThis.reflectWitness = async (assert, expect, console) => {{"
+    lines = ["", opening, *body.split("\n"), "}};"]
     has_long_literal = any(line.count("`") % 2 or line.endswith("\\") for line in lines)
     added = "\n".join(lines) if has_long_literal else _UNCHECKED.join(lines)
     return module + f"\n;{added}\n".encode(errors="replace")

@@ -110,11 +110,10 @@ def strings_in(value: object) -> list[str]:
 def _split(line: str) -> list[list[str]]:
     lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
-    try:
+    with contextlib.suppress(ValueError):
         parts = groupby(lexer, key=lambda word: word in ("&&", "||", ";", "|"))
         return [list(words) for is_operator, words in parts if not is_operator]
-    except ValueError:
-        return []
+    return []
 
 
 def _command(words: list[str]) -> NodeCommand | None:
