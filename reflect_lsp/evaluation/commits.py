@@ -314,9 +314,8 @@ async def _copy(clone: Repository, base: str, head: str, copy: Repository) -> No
     trees = (await clone.git("rev-parse", f"{base}^{{tree}}", f"{head}^{{tree}}")).output
     options = ("--revs", "--stdout", "--quiet", "--window=0", "--missing=allow-any")
     pack = (await clone.git("pack-objects", *options, stdin=trees)).output
-    message = (
-        await clone.git("log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%B", head)
-    ).output
+    only_message = ("--no-show-signature", "--encoding=UTF-8", "--format=%B")
+    message = (await clone.git("log", "-1", *only_message, head)).output
     (copy.top / ".git" / "info").mkdir(parents=True)
     await copy.git("init", "--template=", f"--object-format={'sha256' if len(head) == 64 else 'sha1'}")
     (copy.top / ".git" / "info" / "attributes").write_text(_AS_STORED)

@@ -16,7 +16,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, Review
 from reflect_lsp.evaluation.campaign import MODULE, BuggyProgram, Campaign, Score, aligned
 from reflect_lsp.execution.results import RunError, RunRequest
-from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Finding, Report, UsageError
+from reflect_lsp.findings import GROUNDINGS, SEVERITIES, Candidate, Report, UsageError
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.fix.model_reviser import revisions
 from reflect_lsp.fix.refine import Refine
@@ -66,7 +66,7 @@ class ProgramCampaign(Campaign[BuggyProgram]):
     async def _score(self, case: BuggyProgram, arm: str) -> Score:
         async with self._opened(case.buggy, case.examples, arm) as (context, snapshot):
             buggy = await _reviewed(context, snapshot, arm, budget := context.budget())
-            revising, text = await _revised(context, buggy.findings, arm, budget)
+            revising, text = await _revised(context, buggy, arm, budget)
         async with self._opened(case.fixed, case.examples, arm) as (context, snapshot):
             fixed = await _reviewed(context, snapshot, arm, other_budget := context.budget())
         failures = [failure.message for failure in (*buggy.failures, *revising.failures, *fixed.failures)]
@@ -173,11 +173,9 @@ async def _reviewed(context: Context, snapshot: Snapshot, arm: str, budget: Budg
     return replace(report, findings=tuple(grave))
 
 
-async def _revised(
-    context: Context, found: Sequence[Finding], arm: str, budget: Budget
-) -> tuple[Report, str]:
+async def _revised(context: Context, review: Report, arm: str, budget: Budget) -> tuple[Report, str]:
     """Gives what failed or was spent beyond the budget, and the arm's fixed program, which is empty if it has none."""
-    if not found:
+    if not (found := review.findings):
         return Report(), ""
     if arm == "model":
         task = Task(found[0], bounds_of(found[0]), budget)
@@ -191,7 +189,7 @@ async def _revised(
     if context.model:
         refined = await Refine(context, found[0].snapshot).run()
         return Report(failures=refined.failures, usage=refined.usage), refined.text
-    report = await Fixer(context).suggest(Report(tuple(found)), budget)
+    report = await Fixer(context).suggest(Report(found), budget)
     return report, next((f.fix.patch.results[0].text for f in report.findings if f.fix), "")
 
 

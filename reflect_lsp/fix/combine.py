@@ -105,8 +105,8 @@ async def _verified(context: Context, proposed: Sequence[_Proposed]) -> FixedFil
         return {}
     found = {}
     for file in patch.files:
-        hide, some = context.head.masker([file.before, file.after]).hide, by_file[file.before]
-        found[file] = [finding.with_fix(fix_of(context, one, checks, hide)) for finding, one in some]
+        masker, some = context.head.masker([file.before, file.after]), by_file[file.before]
+        found[file] = [finding.with_fix(fix_of(context, one, checks, masker)) for finding, one in some]
     return found
 
 

@@ -1,41 +1,22 @@
-"""Finds a verified edit for a finding: a fix, by asking the revisers in turn, or a test that keeps its proof.
-
-It also says why a fix is left to a person.
-"""
+"""Finds a verified edit for a finding: a fix, by asking the revisers in turn, or a test that keeps its proof."""
 
 import asyncio
-import itertools
-import re
-from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.tools import within_deadline
-from reflect_lsp.findings import (
-    FAILING_DOCTEST,
-    FAILING_TEST,
-    SYNTAX_ERROR,
-    Candidate,
-    Declined,
-    Failure,
-    Finding,
-    Fix,
-    ProofFile,
-    Report,
-)
-from reflect_lsp.fix.scope import changed_parameters
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Declined, Failure, Finding, Fix, ProofFile, Report
+from reflect_lsp.fix.scope import changed_parameters, objection
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
 from reflect_lsp.jobs import Job, Task
 from reflect_lsp.languages import Proof
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError, ModelError
 from reflect_lsp.processes import ToolError, together
-from reflect_lsp.repo.history import BranchEdits, branch_edits
 from reflect_lsp.store.writing import WriteError, write_sources
-from reflect_lsp.text import MASK, Edit, FileEdits, Patch, Snapshot, Span, Tokens, UnreadableError, cover
+from reflect_lsp.text import MASK, Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
 from reflect_lsp.text.spans import written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
@@ -53,11 +34,6 @@ _GENERAL = {
 
 Contents = frozenset[bytes]
 """A version is known again by what its files hold."""
-_TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
-_EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"
-_TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
-_SAME_STATEMENT = 0.5
-"""Statements that share less of their tokens are not two versions of one."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +98,7 @@ class Fixer:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
-                        if reason := await _objection(context, finding, verdict):
+                        if reason := await objection(context, task, verdict):
                             verdict = replace(verdict, notes=(*verdict.notes, reason), objection=reason)
                         return Attempt(verdict)
                     else:
@@ -185,61 +161,6 @@ def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
         return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
     guess = "a search over small edits found it, and an edit can pass the tests without being right"
     return fix.objection or (guess if fix.source == "search" else None)
-
-
-async def _objection(context: Context, finding: Finding, fix: Fix) -> str | None:
-    """Says in a clause why a person has to decide. A failing test does not say whether it or the code is right."""
-    if added := fix.patch.added:
-        return f"it adds {', '.join(context.name_of(file.before) or '' for file in added)}"
-    if finding.method != "run":
-        return None
-    change = await context.change()
-    # A crash is a fault whatever was meant, and so is what a tool has a fix for.
-    rests_on_a_test = finding.rule in (FAILING_TEST, FAILING_DOCTEST) and fix.source in ("model", "search")
-    for file in fix.patch.files:
-        path, base = file.before.path, change.before(file.before.path)
-        if path is None or change.base is None:
-            continue
-        try:
-            branch = await branch_edits(path) if rests_on_a_test else BranchEdits()
-        except ToolError as error:
-            return f"it may take back your change: {error}"
-        earlier = [base] if base else []
-        for raw in branch.earlier:
-            with suppress(UnreadableError):
-                earlier.append(context.head.given(path, raw))
-        if any(_moves_back(version, file.before, file.after) for version in earlier):
-            return _TAKES_BACK
-        if rests_on_a_test and (base is None or branch.added):
-            return _EDITS_NEW_FILE
-    return None
-
-
-def _assigned(statements: Iterable[Tokens]) -> set[str]:
-    """Returns the names that some statements give a value."""
-    targets = (_TARGET.match(" ".join(statement)) for statement in statements)
-    return {target[1] for target in targets if target}
-
-
-def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
-    """Returns True when a fix deletes a new statement, moves a changed one back, or makes up for a new value."""
-    old, own, new = (
-        Counter(statement.tokens for statement in version.syntax.statements_in(version.span))
-        for version in (base, now, fixed)
-    )
-    taken, given, lost = own - new, new - own, old - own
-    if given & lost or (new.total() < own.total() and taken & (own - old)):
-        return True
-    # After `RATE = 21`, an edit to an old statement that uses `RATE` can only make up for the new value.
-    changed = _assigned(own - old) & _assigned(lost)
-    if any(not changed.isdisjoint(statement) for statement in taken & old):
-        return True
-
-    def likeness(statements: Iterable[Tokens]) -> float:
-        pairs = itertools.product(statements, lost)
-        return max((SequenceMatcher(None, one, other).ratio() for one, other in pairs), default=0.0)
-
-    return _SAME_STATEMENT <= likeness(taken & (own - old)) < likeness(given)
 
 
 def has_proof(finding: Finding) -> bool:
@@ -310,7 +231,7 @@ async def keep_proofs(
         except DeadlineError as error:
             failures.append(error.failure(finding.path, "writer"))
         except WriteError as error:
-            failures.append(Failure(error.path, "writer", str(error)))
+            failures.append(error.failure)
         else:
             on_written(proof.patch, Report(notes=(f"{place}: the proof is kept as {proof.test}",)))
             context = context.with_buffers(file.after for file in proof.patch.files)

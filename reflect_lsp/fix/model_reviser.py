@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from string import Template
@@ -174,9 +174,7 @@ async def _migrations(context: Context, snapshot: Snapshot) -> list[str]:
 
 
 class _RevisionRequest:
-    def __init__(
-        self, task: Task, context: Context, others: Sequence[_ShownLines], migrations: Sequence[str]
-    ) -> None:
+    def __init__(self, task: Task, context: Context, others: list[_ShownLines], migrations: list[str]):
         self._task, self._migrations = task, migrations
         self._context = context
         self._finding = finding = task.finding
@@ -225,26 +223,25 @@ class _RevisionRequest:
         # The same prompt would bring the same failure, so later tries may wander.
         return Prompt(self._system, self.masker.for_model(user), 0.4 if attempt else 0.0)
 
-    def _facts(self) -> list[str]:
+    def _facts(self) -> Iterator[str]:
         finding, snapshot = self._finding, self._finding.snapshot
-        facts = [f"Rule: {finding.rule} ({finding.severity}, {finding.grounding})"]
+        yield f"Rule: {finding.rule} ({finding.severity}, {finding.grounding})"
         if finding.rule != UNMET_GOAL:
-            facts.append(f"Flagged, at line {finding.line}: {snapshot.slice(finding.span)}")
-        facts.append(f"Message: {finding.message}")
+            yield f"Flagged, at line {finding.line}: {snapshot.slice(finding.span)}"
+        yield f"Message: {finding.message}"
         if finding.explanation:
-            facts.append(f"Explanation: {finding.explanation}")
+            yield f"Explanation: {finding.explanation}"
         if finding.why:
-            facts.append(f"Why it matters: {finding.why}")
-        facts += (f"Evidence ({evidence.kind}): {evidence.text}" for evidence in finding.evidence)
+            yield f"Why it matters: {finding.why}"
+        yield from (f"Evidence ({evidence.kind}): {evidence.text}" for evidence in finding.evidence)
         for other in finding.related:
-            facts.append(f"Also line {snapshot.lines.line_of(other.span.start) + 1}: {other.message}")
+            yield f"Also line {snapshot.lines.line_of(other.span.start) + 1}: {other.message}"
         if proof := finding.proof.source[:_PROOF_CHARACTERS] if finding.proof else finding.witness:
-            facts.append(f"Must pass afterwards: {proof}")
+            yield f"Must pass afterwards: {proof}"
         if finding.suggestion:
-            facts.append(f"Suggested: {finding.suggestion}")
+            yield f"Suggested: {finding.suggestion}"
         if finding.method == "run":
-            facts.append("A run failed, so the flagged line is only the likeliest place.")
-        return facts
+            yield "A run failed, so the flagged line is only the likeliest place."
 
     def make_lines_relative(self, revision: _RevisionReply) -> None:
         """Counts from the first line shown, so that a cached revision fits moved code. Raises _UnusableError."""
@@ -300,9 +297,8 @@ class _RevisionRequest:
         new = unnumbered(unfenced(replacement.replacement)).encode(errors="replace").decode()
         secrets = self.masker.kept(quote, new)
         if secrets is None:
-            raise _UnusableError(
-                "a replacement moves or copies a masked credential; leave it where it stands"
-            )
+            why = "a replacement moves or copies a masked credential; leave it where it stands"
+            raise _UnusableError(why)
         edit = file.snapshot.syntax.fitted(self._locate(file, replacement), quote, new)
         return _around(file.snapshot.data, edit, secrets)
 

@@ -21,23 +21,14 @@ from reflect_lsp.store.writing import WriteError, append_line
 from reflect_lsp.text import Edit, Patch, Snapshot, Span
 from reflect_lsp.text.spans import minimal_edits, stretch
 
-StopReason = Literal[
-    "approved",
-    "nothing_to_do",
-    "max_rounds",
-    "stalled",
-    "budget_exceeded",
-    "timeout",
-    "refused",
-    "cancelled",
-    "model_error",
-]
+_Interruption = Literal["budget_exceeded", "timeout", "refused", "cancelled", "model_error"]
+StopReason = Literal["approved", "nothing_to_do", "max_rounds", "stalled", _Interruption]
 
 _WEIGHTS = {"critical": 40, "major": 20, "minor": 5}
 _DEFAULT_SECONDS = 600
 _IDLE_ROUNDS = 2
 _LOG_FORMAT, _LOG_BYTES = 1, 2_000_000
-_STOPS: dict[str, StopReason] = {
+_STOPS: dict[str, _Interruption] = {
     "budget": "budget_exceeded",
     "daily-cap": "budget_exceeded",
     "deadline": "timeout",
@@ -133,26 +124,23 @@ class Refinement:
         return minimal_edits(self.original.snapshot.data, self.best.snapshot.data)
 
 
+@dataclass(eq=False)
 class Refine:
     """Makes one run. After a cancellation, `result("cancelled")` still has the best version so far."""
 
-    def __init__(
-        self,
-        context: Context,
-        snapshot: Snapshot,
-        selection: Span | None = None,
-        goal: str | None = None,
-        on_step: Callable[[str], None] = lambda _: None,
-        on_tokens: Callable[[int], None] | None = None,
-        is_written_unseen: bool = False,
-    ) -> None:
-        self._is_written_unseen = is_written_unseen
-        self._goal = (goal or "").strip() or None
-        self._context = context
-        self._on_step = on_step
-        self._budget = context.budget()
-        self._budget.on_tokens = on_tokens
-        self._original = self._best = ScoredVersion(snapshot, _grown(snapshot, selection))
+    context: Context
+    snapshot: Snapshot
+    selection: Span | None = None
+    goal: str | None = None
+    on_step: Callable[[str], None] = lambda _: None
+    on_tokens: Callable[[int], None] | None = None
+    is_written_unseen: bool = False
+
+    def __post_init__(self) -> None:
+        self.goal = (self.goal or "").strip() or None
+        self._budget = self.context.budget()
+        self._budget.on_tokens = self.on_tokens
+        self._original = self._best = ScoredVersion(self.snapshot, _grown(self.snapshot, self.selection))
         self._seen = {self._original.contents}
         self._rounds: list[Round] = []
         self._tried: set[str] = set()
@@ -163,10 +151,10 @@ class Refine:
 
     async def run(self) -> Refinement:
         """Raises UsageError."""
-        snapshot, seconds = self._original.snapshot, self._context.settings.max_seconds
-        if self._goal and not self._context.model:
+        snapshot, seconds = self.snapshot, self.context.settings.max_seconds
+        if self.goal and not self.context.model:
             raise UsageError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
-        if self._goal and (withheld := await self._context.withheld([snapshot])):
+        if self.goal and (withheld := await self.context.withheld([snapshot])):
             raise UsageError(f"A goal needs a model, and {withheld[snapshot]}")
         try:
             async with asyncio.timeout(_DEFAULT_SECONDS if seconds is None else seconds):
@@ -184,19 +172,19 @@ class Refine:
         diff = "".join(file.diff(self._name_of(file.before)) for file in patch_of(best.fixes).files)
         usage, name = self._budget.usage + self._units, self._name_of(original.snapshot)
         done = Refinement(original, best, stop_reason, rounds, usage, name, diff=diff)
-        self._context.learning.memory.add_refine(best.score, len(rounds), stop_reason)
+        self.context.learning.memory.add_refine(best.score, len(rounds), stop_reason)
         self._log(done)
         return replace(done, failures=tuple(dict.fromkeys(self._failures)), notes=tuple(self._notes))
 
     def _name_of(self, file: Snapshot) -> str:
-        return self._context.name_of(file) or "untitled"
+        return self.context.name_of(file) or "untitled"
 
     async def _search(self) -> StopReason:
-        self._on_step("critiquing")
+        self.on_step("critiquing")
         await self._assess(self._original)
         if not self._best.findings:
-            return "approved" if self._goal else "nothing_to_do"
-        settings, is_search = self._context.settings, self._context.settings.breadth > 1
+            return "approved" if self.goal else "nothing_to_do"
+        settings, is_search = self.context.settings, self.context.settings.breadth > 1
         unexplored: list[ScoredVersion] = []
         current, idle = self._best, 0
         for number in range(1, settings.max_rounds + 1):
@@ -219,12 +207,12 @@ class Refine:
         """Returns the new versions, and the reason to stop if asking again cannot bring any."""
         children: list[ScoredVersion] = []
         taken: set[Contents] = set()
-        for _ in range(self._context.settings.breadth):
+        for _ in range(self.context.settings.breadth):
             revised, attempts = await self._revise(parent, taken)
             is_new = revised.contents not in self._seen
             if is_new:
                 self._seen.add(revised.contents)
-                self._on_step(f"round {len(self._rounds)}: critiquing")
+                self.on_step(f"round {len(self._rounds)}: critiquing")
                 children.append(child := await self._assess(revised))
                 self._note_if_worse(parent, child)
             if attempts and (failure := attempts[-1].failure):
@@ -235,7 +223,7 @@ class Refine:
             return children, None
         if all(attempt.declined and attempt.declined.by_model for attempt in attempts):
             return [], "refused"
-        may_differ = self._context.model and not all(attempt.is_withheld for attempt in attempts)
+        may_differ = self.context.model and not all(attempt.is_withheld for attempt in attempts)
         return [], None if revised is parent and may_differ else "stalled"
 
     async def _revise(
@@ -247,7 +235,7 @@ class Refine:
         while pending:
             finding = pending.pop(0)
             subject = f"{finding.rule} at {finding.position.words}"
-            self._on_step(f"round {this.number}: fixing {subject}")
+            self.on_step(f"round {this.number}: fixing {subject}")
             attempts.append(attempt := await self._attempt(finding, version, avoid))
             if attempt.failure:
                 self._failures.append(attempt.failure)
@@ -275,14 +263,14 @@ class Refine:
         if avoid:
             lessons.append("Another version is wanted beside the earlier ones. Take a different approach.")
         task = Task(
-            finding, bounds, self._budget, self._goal, lessons=lessons, follows_model=version.follows_model
+            finding, bounds, self._budget, self.goal, lessons=lessons, follows_model=version.follows_model
         )
         spent_before = self._budget.usage
         try:
-            attempt = await Fixer(self._context.with_buffers(version.others)).fix(task, avoid)
+            attempt = await Fixer(self.context.with_buffers(version.others)).fix(task, avoid)
         finally:
-            self._context.learning.memory.add_usage(self._budget.usage - spent_before)
-        if self._is_written_unseen and attempt.fix and attempt.fix.objection:
+            self.context.learning.memory.add_usage(self._budget.usage - spent_before)
+        if self.is_written_unseen and attempt.fix and attempt.fix.objection:
             reason = f'the fix "{attempt.fix.title}" is not written, because {attempt.fix.objection}'
             return Attempt(declined=Declined(reason), is_withheld=True)
         return attempt
@@ -290,8 +278,8 @@ class Refine:
     async def _assess(self, version: ScoredVersion) -> ScoredVersion:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
         target = Target(version.snapshot, version.selection)
-        job = Job((target,), self._budget, self._goal, bool(self._goal), follows_model=version.follows_model)
-        report = await Review(self._context.with_buffers(version.others), job).run()
+        job = Job((target,), self._budget, self.goal, bool(self.goal), follows_model=version.follows_model)
+        report = await Review(self.context.with_buffers(version.others), job).run()
         counts = report.usage
         self._units += Usage(units_reviewed=counts.units_reviewed, units_cached=counts.units_cached)
         self._failures += report.failures
@@ -316,8 +304,8 @@ class Refine:
                 self._lessons[finding.symbol, finding.rule].append(lesson)
 
     def _is_approved(self, version: ScoredVersion) -> bool:
-        is_the_teams = self._context.rulebook.is_the_teams
-        return version.score >= self._context.settings.threshold and all(
+        is_the_teams = self.context.rulebook.is_the_teams
+        return version.score >= self.context.settings.threshold and all(
             finding.id in self._tried and not finding.at_least("major") and not is_the_teams(finding.rule)
             for finding in version.findings
         )
@@ -336,10 +324,10 @@ class Refine:
             "remaining": [finding.rule for finding in done.remaining],
             "usage": asdict(done.usage),
         }
-        if self._context.settings.log_source:
+        if self.context.settings.log_source:
             files = [self._original.snapshot, *done.patch.originals, *done.patch.results]
-            hide = self._context.head.masker(files, self._goal or "").hide
-            entry |= {"goal": hide(self._goal or ""), "diff": hide(done.diff)}
+            hide = self.context.head.masker(files, self.goal or "").hide
+            entry |= {"goal": hide(self.goal or ""), "diff": hide(done.diff)}
         entry |= {"version": _LOG_FORMAT, "time": datetime.now(UTC).isoformat(timespec="seconds")}
         try:
             append_line(state_folder() / "runs.jsonl", json.dumps(entry).encode() + b"\n", _LOG_BYTES)

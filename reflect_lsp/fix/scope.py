@@ -1,16 +1,23 @@
-"""Checks `scope`: a fix changes what the flagged unit needs, leaves the other units alone, and does not cheat."""
+"""Checks `scope`: a fix changes what the flagged unit needs, leaves the other units alone, and does not cheat.
 
+It also tells when a fix that passes may undo what the user meant.
+"""
+
+import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from difflib import SequenceMatcher
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate
+from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, SYNTAX_ERROR, UNMET_GOAL, Candidate, Fix
 from reflect_lsp.jobs import Task
+from reflect_lsp.processes import ToolError
+from reflect_lsp.repo.history import BranchEdits, branch_edits
 from reflect_lsp.repo.model_paths import why_not_added, why_off_limits
 from reflect_lsp.text import MASK, Edit, FileEdits, Snapshot, Span, Tokens, Unit, UnreadableError, cover
 from reflect_lsp.text.spans import stretch
-from reflect_lsp.text.syntax import Statement
 
 _PLACEHOLDER = re.compile(
     r"^(#|//|/\*|<!--|\{#|--)\s*(\.\.\.|…|unchanged\b|rest\b|same as |as before)"
@@ -27,6 +34,11 @@ _MAGIC = re.compile(r"(?m)^[ \t]*(?:\w[\w, ]*= *)?[!%].*")
 _ASKS_FOR_SIGNATURE = re.compile(
     r"param|argument|\bargs?\b|signature|renam|keyword|split|extract|merge|inline", re.I
 )
+_TAKES_BACK = "it takes back your change. If the change is meant, the test is out of date: update it"
+_EDITS_NEW_FILE = "it edits a new file to suit a test. If the code is right, the test is wrong: update it"
+_TARGET = re.compile(r"(?:[\w.]+ )*?(\w+) (?:: [^=]+ )?:?= ")
+_SAME_STATEMENT = 0.5
+"""Statements that share less of their tokens are not two versions of one."""
 
 
 class _Edited:
@@ -140,10 +152,8 @@ def _outside(edited: _Edited) -> str | None:
 
 
 def _comments(edited: _Edited) -> str | None:
-    old, new = (
-        Counter(s.slice(span).strip() for span in s.syntax.comments_in(s.span))
-        for s in (edited.before, edited.after)
-    )
+    sides = edited.before, edited.after
+    old, new = (Counter(s.slice(span).strip() for span in s.syntax.comments_in(s.span)) for s in sides)
     silencing = edited.before.grammar.suppression.findall
     if Counter(silencing(edited.after.text)) - Counter(silencing(edited.before.text)):
         return "it silences the finding with a comment instead of fixing it"
@@ -188,10 +198,9 @@ def _signatures(edited: _Edited) -> str | None:
     is_about_header = any(s.kind == "definition" and s.head.start <= flagged < s.head.end for s in edited.old)
     goal, now = edited.task.goal or "" if edited.for_goal else "", dict(new)
     for name, names in old:
-        if (name, names) in new or (name not in symbols and name not in now):
-            continue
+        is_harmless = (name, names) in new or (name not in symbols and name not in now)
         only_appends = name in now and now[name][: len(names)] == names
-        if edited.is_a_models_repair and is_about_header and only_appends:
+        if is_harmless or (edited.is_a_models_repair and is_about_header and only_appends):
             continue
         differing = {word.lstrip("*") for word in set(names) ^ set(now.get(name, names))}
         if not (_ASKS_FOR_SIGNATURE.search(goal) or differing & set(re.findall(r"\w{2,}", goal))):
@@ -200,12 +209,11 @@ def _signatures(edited: _Edited) -> str | None:
 
 
 def _gutted(edited: _Edited) -> str | None:
-    def grew(test: Callable[[Statement], bool]) -> bool:
-        return sum(map(test, edited.new)) > sum(map(test, edited.old))
-
-    if grew(lambda s: s.kind == "stub"):
+    had, has = (sum(s.kind == "stub" for s in some) for some in (edited.old, edited.new))
+    if has > had:
         return "it puts a stub in place of working code"
-    if grew(lambda s: s.is_unreachable):
+    had, has = (sum(s.is_unreachable for s in some) for some in (edited.old, edited.new))
+    if has > had:
         return "it makes code unreachable"
     had, has = (sum(function.does_nothing for function in some) for some in edited.functions)
     if has > had:
@@ -282,3 +290,59 @@ def changed_parameters(file: FileEdits) -> Iterator[tuple[str, tuple[str, ...], 
             )
             if had != has:
                 yield old.symbol, had, has
+
+
+async def objection(context: Context, task: Task, fix: Fix) -> str | None:
+    """Says in a clause why a person has to decide. A failing test does not say whether it or the code is right."""
+    if added := fix.patch.added:
+        return f"it adds {', '.join(context.name_of(file.before) or '' for file in added)}"
+    if task.finding.method != "run":
+        return None
+    change = await context.change()
+    # A crash is a fault whatever was meant, and so is what a tool has a fix for.
+    rests_on_a_test = task.finding.rule in (FAILING_TEST, FAILING_DOCTEST) and fix.source in (
+        "model",
+        "search",
+    )
+    for file in fix.patch.files:
+        path, base = file.before.path, change.before(file.before.path)
+        if path is None or change.base is None:
+            continue
+        try:
+            branch = await branch_edits(path) if rests_on_a_test else BranchEdits()
+        except ToolError as error:
+            return f"it may take back your change: {error}"
+        earlier = [base] if base else []
+        for raw in branch.earlier:
+            with suppress(UnreadableError):
+                earlier.append(context.head.given(path, raw))
+        if any(_moves_back(version, file.before, file.after) for version in earlier):
+            return _TAKES_BACK
+        if rests_on_a_test and (base is None or branch.added):
+            return _EDITS_NEW_FILE
+    return None
+
+
+def _assigned(statements: Iterable[Tokens]) -> set[str]:
+    """Returns the names that some statements give a value."""
+    targets = (_TARGET.match(" ".join(statement)) for statement in statements)
+    return {target[1] for target in targets if target}
+
+
+def _moves_back(base: Snapshot, now: Snapshot, fixed: Snapshot) -> bool:
+    """Returns True when a fix deletes a new statement, moves a changed one back, or makes up for a new value."""
+    versions = (snapshot.syntax.statements_in(snapshot.span) for snapshot in (base, now, fixed))
+    old, own, new = (Counter(statement.tokens for statement in version) for version in versions)
+    taken, given, lost = own - new, new - own, old - own
+    if given & lost or (new.total() < own.total() and taken & (own - old)):
+        return True
+    # After `RATE = 21`, an edit to an old statement that uses `RATE` can only make up for the new value.
+    changed = _assigned(own - old) & _assigned(lost)
+    if any(not changed.isdisjoint(statement) for statement in taken & old):
+        return True
+
+    def likeness(statements: Iterable[Tokens]) -> float:
+        pairs = itertools.product(statements, lost)
+        return max((SequenceMatcher(None, one, other).ratio() for one, other in pairs), default=0.0)
+
+    return _SAME_STATEMENT <= likeness(taken & (own - old)) < likeness(given)

@@ -1,7 +1,7 @@
 """Every candidate passes this one verifier. A candidate with a failed check is never offered."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from reflect_lsp.languages import grouped
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.change import difference
-from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, Tokens, Unit, cover, title_of
+from reflect_lsp.text import FileEdits, Masker, Patch, Snapshot, Span, Tokens, Unit, cover, title_of
 from reflect_lsp.text.spans import stretch, written
 
 _PASSED = Check("passed")
@@ -65,10 +65,10 @@ class Verifier:
             raise UncheckedError(error.failure(finding.path, "verifier")) from None
         if task.budget and finding.method == "opinion" and not first_failure(checks):
             checks["resolved"] = await self._critique_again(task, patch)
-        hide = context.head.masker([*patch.originals, *patch.results]).hide
+        masker = context.head.masker([*patch.originals, *patch.results])
         if rejected := first_failure(checks):
-            return Rejected(rejected.check, hide(rejected.reason))
-        return fix_of(context, candidate, checks, hide)
+            return Rejected(rejected.check, masker.hide(rejected.reason))
+        return fix_of(context, candidate, checks, masker)
 
     async def _critique_again(self, task: Task, patch: Patch) -> Check:
         """Asks as a review of the result would, so that review finds the answer cached."""
@@ -260,9 +260,7 @@ def _resolved(findings: Sequence[Finding], patch: Patch, old: list[Finding], new
     return _PASSED
 
 
-def fix_of(
-    context: Context, candidate: Candidate, checks: Mapping[str, Check], hide: Callable[[str], str]
-) -> Fix:
+def fix_of(context: Context, candidate: Candidate, checks: Mapping[str, Check], masker: Masker) -> Fix:
     """Makes a fix of a candidate that is in scope and failed none of the other checks."""
     patch, checks = candidate.patch, {**checks, "scope": _PASSED}
     notes = [check.detail for check in checks.values() if check.detail]
@@ -272,9 +270,9 @@ def fix_of(
         for file in patch.files[1:]
         for symbol, _, _ in changed_parameters(file)
     )
-    title = hide(candidate.title or title_of(patch, hide))
+    title = masker.hide(candidate.title or title_of(patch, masker.hide))
     statuses = {name: checks[name].status if name in checks else "not-run" for name in CHECKS}
-    return Fix(title, candidate.source, statuses, candidate.safe, tuple(map(hide, notes)), patch)
+    return Fix(title, candidate.source, statuses, candidate.safe, tuple(map(masker.hide, notes)), patch)
 
 
 def _repeats(claim: Finding, finding: Finding, places: list[Span]) -> bool:

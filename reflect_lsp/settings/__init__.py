@@ -5,12 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-VARIABLES = {
-    "provider": "REFLECT_PROVIDER",
-    "model": "REFLECT_MODEL",
-    "base_url": "REFLECT_BASE_URL",
-    "api_key": "REFLECT_API_KEY",
-}
+VARIABLES = {name: f"REFLECT_{name.upper()}" for name in ("provider", "model", "base_url", "api_key")}
 
 RuleSetting = Literal["off", "critical", "major", "minor"]
 
@@ -161,6 +156,5 @@ class Settings:
 
     def named(self, name: str) -> str:
         """Names a setting as this user set it, for advice. One that is not set is named as they could set it."""
-        return (
-            self.origins.get(name) or VARIABLES.get(name) or f"`{name.replace('_', '-')}` in your config.toml"
-        )
+        in_file = f"`{name.replace('_', '-')}` in your config.toml"
+        return self.origins.get(name) or VARIABLES.get(name) or in_file

@@ -9,6 +9,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -151,10 +152,9 @@ class Disk:
 
     def read(self, path: Path) -> bytes | None:
         self.watch(path)
-        try:
+        with suppress(FileNotFoundError, NotADirectoryError):
             return path.read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        return None
 
     def children(self, folder: Path) -> list[Path]:
         self.watch(folder)
@@ -174,10 +174,9 @@ def tool_table(path: Path, files: Files, tool: str) -> object:
 
 
 def text_of_file(path: Path) -> str:
-    try:
+    with suppress(OSError):
         return path.read_text("utf-8-sig", "replace") if path.is_file() else ""
-    except OSError:
-        return ""
+    return ""
 
 
 def stamp(path: Path) -> tuple[int, int] | None:

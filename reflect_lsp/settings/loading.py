@@ -99,9 +99,8 @@ def load_settings(
         if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
-    problems += (
-        wrong_setting(None, f"settings: {text}") for text in _conflicts(root, settings, user | given)
-    )
+    conflicts = _conflicts(root, settings, user | given)
+    problems += (wrong_setting(None, f"settings: {text}") for text in conflicts)
     folders = (Path(name).expanduser().resolve() for name in settings.run_folders if _rooted(name))
     allowed = any(map(root.is_relative_to, folders))
     return Loaded(replace(settings, run=settings.run or allowed), folder, tuple(problems), tuple(notes))
@@ -143,11 +142,9 @@ def _project_table(path: Path, files: Files) -> Any:
 
 def _layered(settings: Settings, *layers: Mapping[str, Any]) -> Settings:
     for layer in layers:
-        merged = {
-            "rules": {**settings.rules, **layer.get("rules", {})},
-            "exclude": tuple(dict.fromkeys((*settings.exclude, *layer.get("exclude", ())))),
-        }
-        settings = replace(settings, **{**layer, **merged})
+        rules = {**settings.rules, **layer.get("rules", {})}
+        exclude = tuple(dict.fromkeys((*settings.exclude, *layer.get("exclude", ()))))
+        settings = replace(settings, **{**layer, "rules": rules, "exclude": exclude})
     return settings
 
 
@@ -188,9 +185,8 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
     if settings.base_url and not is_http(settings.base_url):
         found.append(f"the endpoint ({settings.named('base_url')}) must be an http:// or https:// address")
     if settings.api_key and not (settings.api_key.isascii() and settings.api_key.isprintable()):
-        found.append(
-            f"the API key ({settings.named('api_key')}) holds characters that no key has; copy it again"
-        )
+        origin = settings.named("api_key")
+        found.append(f"the API key ({origin}) holds characters that no key has; copy it again")
     priced = settings.input_price is not None and settings.output_price is not None
     for name in ("max_cost", "daily_cost", "cached_input_price", "cache_write_price"):
         if name in chosen and not priced:

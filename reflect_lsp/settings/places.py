@@ -38,10 +38,8 @@ def absolute(path: str | Path) -> Path:
 
 def find_root(folder: Path, fallback: Path | None = None) -> Path:
     """Returns the nearest folder with a project's marks, or `fallback` if that holds the folder, or the folder."""
-    if root := _marked(folder):
-        return root
     usable = fallback is not None and fallback != fallback.parent and folder.is_relative_to(fallback)
-    return fallback if fallback and usable else folder
+    return _marked(folder) or (fallback if fallback and usable else folder)
 
 
 def find_repository(folder: Path) -> Path | None:

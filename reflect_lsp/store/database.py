@@ -121,9 +121,8 @@ class Database:
         """A full or read-only disk leaves the file sound, so only damage makes it begin a new one, and once."""
         self.close()
         name = getattr(error, "sqlite_errorname", "")
-        is_damaged = isinstance(error, UnicodeDecodeError) or name.startswith(
-            ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-        )
+        is_corrupt = name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        is_damaged = is_corrupt or isinstance(error, UnicodeDecodeError)
         is_unusable = isinstance(error, sqlite3.Error) and name in ("", "SQLITE_ERROR")
         try:
             if not self.problem and self.is_disposable and (is_damaged or is_unusable):
@@ -164,10 +163,9 @@ class Cache(Database):
 
     def get(self, key: str) -> Any:
         rows = self.read("SELECT value FROM entries WHERE key = ?", [key])
-        try:
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
             return json.loads(rows[0][0]) if rows else None
-        except (ValueError, TypeError, RecursionError):
-            return None
+        return None
 
     def set(self, key: str, value: object) -> None:
         if self._writes % _WRITES_BETWEEN_CHECKS == 0 and self.write(_BYTES)[0][0] > SIZE_LIMIT:

@@ -45,9 +45,8 @@ def _parse(line: str) -> Dismissal:
         table = json.loads(line)
     except (ValueError, RecursionError):
         conflict = line.startswith(("<<<<<<<", "=======", ">>>>>>>"))
-        raise TableError(
-            "is a merge conflict's marker; keep both sides" if conflict else "is not JSON"
-        ) from None
+        why = "is a merge conflict's marker; keep both sides" if conflict else "is not JSON"
+        raise TableError(why) from None
     values, _ = read_table(Dismissal, table if isinstance(table, dict) else {})
     if "id" not in values:
         raise TableError("has no `id`")

@@ -48,13 +48,12 @@ def _keep(journal: Path, writes: Sequence[_Write]) -> None:
 
 def _recorded(journal: Path) -> list[_Write]:
     """A journal that was cut short itself has no writes, since none had begun. Raises OSError."""
-    try:
+    with contextlib.suppress(ValueError, TypeError):
         return [
             _Write(Path(file), None if old is None else bytes.fromhex(old), bytes.fromhex(new))
             for file, old, new in json.loads(journal.read_bytes())
         ]
-    except (ValueError, TypeError):
-        return []
+    return []
 
 
 def _create(path: Path, raw: bytes, mode: int) -> None:
@@ -158,17 +157,14 @@ def _finished(writes: Sequence[_Write], tag: str) -> Report:
             return Report(notes=(f"A run was killed while it wrote a fix to {names}; that is now complete",))
     stuck = [write.path for write in filter(_has_begun, writes) if not _undone(write, tag)]
     problem = f"holds its part of a fix to {names}, which a killed run left half written"
-    return Report(
-        failures=tuple(Failure(path, "writer", problem) for path in stuck),
-        notes=(f"A run was killed while it wrote a fix to {names}; that is undone, apart from edits since",),
-    )
+    note = f"A run was killed while it wrote a fix to {names}; that is undone, apart from edits since"
+    return Report(failures=tuple(Failure(path, "writer", problem) for path in stuck), notes=(note,))
 
 
 def _content(path: Path) -> bytes | None:
-    try:
+    with contextlib.suppress(OSError):
         return path.read_bytes()
-    except OSError:
-        return None
+    return None
 
 
 def _has_begun(write: _Write) -> bool:
@@ -178,15 +174,14 @@ def _has_begun(write: _Write) -> bool:
 
 
 def _undone(write: _Write, tag: str) -> bool:
-    try:
+    with contextlib.suppress(WriteError, OSError):
         if write.old is None:
             if write.path.exists():
                 write.path.unlink()
         elif _content(write.path) != write.old:
             _write_source(write.path, write.old, tag)
-    except (WriteError, OSError):
-        return False
-    return True
+        return True
+    return False
 
 
 def _prepared(file: FileEdits) -> _Write:

@@ -242,12 +242,10 @@ def _imports_of(snapshot: Snapshot) -> _Imports:
 
 def _free_names(source: str) -> set[str]:
     tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
-    found: set[str] = set()
-    while tables:
-        table = tables.pop()
+    for table in tables:
         tables += table.get_children()
-        found |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
-    return found
+    symbols = (symbol for table in tables for symbol in table.get_symbols())
+    return {symbol.get_name() for symbol in symbols if symbol.is_global() and symbol.is_referenced()}
 
 
 def _indented(source: str, step: str, depth: int) -> str:

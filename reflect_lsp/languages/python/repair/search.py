@@ -115,9 +115,8 @@ async def _search(runner: ModuleRunner, symptoms: Symptoms, queue: Sequence[Smal
     cold_trials, trials = 0, 0
     plan = cache(partial(_plan, runner, symptoms))
     for small in queue:
-        if cures and (small.is_undoing or small.cost > cures[0].cost + _MARGIN):
-            break
-        if trials >= _MOST_TRIALS or time.monotonic() > deadline:
+        is_settled = cures and (small.is_undoing or small.cost > cures[0].cost + _MARGIN)
+        if is_settled or trials >= _MOST_TRIALS or time.monotonic() > deadline:
             break
         if not runner.swap_for(small.edit) and (cold_trials := cold_trials + 1) > _MOST_COLD_TRIALS:
             continue
@@ -334,14 +333,11 @@ async def _calls(runner: ModuleRunner, symptoms: Symptoms, cure: SmallEdit) -> l
 
 def _answers(runs: Mapping[SmallEdit, Sequence[Outcome]]) -> list[list[SmallEdit]]:
     """Groups rivals by behaviour, the likeliest first. Those that could not be compared stand alone."""
-    groups: list[list[SmallEdit]] = []
+    groups: dict[SmallEdit, list[SmallEdit]] = {}
     for rival, outcomes in runs.items():
-        alike = (group for group in groups if _agree(runs[group[0]], outcomes))
-        if group := next(alike, None):
-            group.append(rival)
-        else:
-            groups.append([rival])
-    return sorted(groups, key=lambda group: -_pooled(group))
+        leader = next((leader for leader in groups if _agree(runs[leader], outcomes)), rival)
+        groups.setdefault(leader, []).append(rival)
+    return sorted(groups.values(), key=lambda group: -_pooled(group))
 
 
 def _agree(one: Sequence[Outcome], other: Sequence[Outcome]) -> bool:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import tree_sitter_python
 from tree_sitter import Language, Node, Parser, Tree
 
-from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of, tree_of, without_lone_returns
+from reflect_lsp.languages.syntax.nodes import code_children, text_of, tree_of, without_lone_returns
 from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
 from reflect_lsp.text.snapshot import check_size
 from reflect_lsp.text.spans import common_ends
@@ -102,10 +102,8 @@ def statement_at(root: Node, offset: int) -> Node | None:
 
 def header(statement: Node) -> Span:
     """Returns a compound statement up to its colon, or all of a simple one."""
-    for child in definition_of(statement).children:
-        if child.type == ":":
-            return Span(statement.start_byte, child.end_byte)
-    return span_of(statement)
+    last = next((child for child in definition_of(statement).children if child.type == ":"), statement)
+    return Span(statement.start_byte, last.end_byte)
 
 
 def scope_statements(body: Node) -> Iterator[Node]:
