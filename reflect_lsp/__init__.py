@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from reflect_lsp.findings import Evidence, Failure, Report, Usage, UsageError
 from reflect_lsp.version import VERSION
 
 if TYPE_CHECKING:
     from reflect_lsp.api import Finding, Fix, refine, refine_async, report_json, review, review_async
-    from reflect_lsp.findings import Evidence, Failure, Report, Usage, UsageError
     from reflect_lsp.fix.refine import Refinement
     from reflect_lsp.report.contract import refinement_json
 

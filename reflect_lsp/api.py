@@ -12,10 +12,7 @@ from reflect_lsp import findings as inner
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
 from reflect_lsp.app.request import Request, Shard, selected
-from reflect_lsp.findings import Evidence as Evidence
-from reflect_lsp.findings import Failure as Failure
 from reflect_lsp.findings import Report, UsageError
-from reflect_lsp.findings import Usage as Usage
 from reflect_lsp.fix.refine import Refine, Refinement, ScoredVersion
 from reflect_lsp.processes import unless
 from reflect_lsp.report import contract
@@ -136,11 +133,7 @@ async def refine_async(
         except UnreadableError as error:
             raise UsageError(f"{path} {error}") from None
         run = Refine(context, snapshot, selected(snapshot, lines), goal, is_written_unseen=write)
-        try:
-            result = await unless(interrupt, run.run()) or run.result("cancelled")
-        except UsageError as error:
-            problems = "".join(f"; {failure.message}" for failure in project.problems.failures)
-            raise UsageError(f"{error}{problems}") from None
+        result = await unless(interrupt, run.run()) or run.result("cancelled")
         failures, notes = (*earlier.failures, *result.failures), (*earlier.notes, *result.notes)
         original, best = _version_view(result.original), _version_view(result.best)
         result = replace(result, original=original, best=best, failures=failures, notes=notes)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
@@ -17,6 +18,7 @@ Method = Literal["analysis", "run", "opinion"]
 """A critic reads the code, runs it, or asks a model."""
 Since = Literal["change", "before"]
 _Counts = TypeVar("_Counts", "Ran", "Estimate")
+FailureKind = Literal["error", "usage", "budget", "daily-cap", "deadline", "refusal"]
 CheckStatus = Literal["passed", "failed", "not-run"]
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -221,7 +223,7 @@ class Failure:
     path: Path | None
     critic: str
     message: str
-    kind: Literal["error", "usage", "budget", "daily-cap", "deadline", "refusal"] = "error"
+    kind: FailureKind = "error"
     """`usage` is the caller's mistake: a missing path or a wrong setting."""
     symbols: tuple[str, ...] = ()
     """These units were left, when it was not the whole file."""
@@ -371,3 +373,8 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """Gives the first few for a message, and counts the rest."""
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    close = get_close_matches(name.lower(), list(known), n=1)
+    return f"; did you mean `{close[0]}`?" if close else ""

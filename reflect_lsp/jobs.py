@@ -30,6 +30,17 @@ class Target:
         return [u for u in self.snapshot.units_over(self.selection) if self.only is None or u in self.only]
 
 
+class Listeners(NamedTuple):
+    """These are told how the work gets on, by the critics, the budget and the review."""
+
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    """It is told how many of the units for the model are answered."""
+    on_tokens: Callable[[int], None] | None = None
+    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
+    """It is told what a run is busy with, in words for a person, and how far it is. A total of 0 is unknown."""
+    on_update: Callable[[Report], None] | None = None
+
+
 @dataclass(frozen=True)
 class Job:
     targets: tuple[Target, ...]
@@ -59,10 +70,7 @@ class Job:
     """It is False for a finding that is not this job's concern, such as one that the base has too."""
     analyse: Callable[[Sequence[Snapshot]], Awaitable[Report]] | None = None
     """It stands in for the free critics, when the caller has already asked them about most of these files."""
-    on_progress: Callable[[int, int], None] = lambda done, total: None
-    """It is told how many of the units for the model are answered."""
-    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
-    """It is told what a run is busy with, in words for a person, and how far it is. A total of 0 is unknown."""
+    listeners: Listeners = field(default_factory=Listeners)
     on_early: Callable[[Sequence[Finding]], None] = lambda findings: None
     """It is given failures that are certain, while their causes are looked for. Each call replaces the last."""
     known: tuple[Finding, ...] = ()
@@ -71,15 +79,6 @@ class Job:
     @property
     def snapshots(self) -> list[Snapshot]:
         return [target.snapshot for target in self.targets]
-
-
-class Listeners(NamedTuple):
-    """These are told how a batch gets on, by its jobs, its budget and its reviews."""
-
-    on_progress: Callable[[int, int], None] = lambda done, total: None
-    on_tokens: Callable[[int], None] | None = None
-    on_step: Callable[[str, int, int], None] = lambda step, done, total: None
-    on_update: Callable[[Report], None] | None = None
 
 
 @dataclass(frozen=True)

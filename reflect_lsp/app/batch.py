@@ -127,8 +127,7 @@ class Batch:
             self.request.goal,
             show_all=self.request.show_all,
             scope=self._scope_for(project),
-            on_progress=self._listeners.on_progress,
-            on_step=self._listeners.on_step,
+            listeners=self._listeners,
         )
 
     async def _review(self, project: Project, targets: list[Target]) -> Report:

@@ -31,16 +31,9 @@ from reflect_lsp.text import Patch
 
 if TYPE_CHECKING:
     from reflect_lsp.execution.runner import Runner
-    from reflect_lsp.model.client import ModelClient
 
 PathTest = Callable[[Path], bool]
 _SPARSE = "is changed, and outside the sparse checkout; add its folder with `git sparse-checkout add`, or use --staged"
-
-
-def _usual_client(settings: Settings, cache: Cache) -> "ModelClient":
-    from reflect_lsp.model.client import ModelClient
-
-    return ModelClient(settings, cache)
 
 
 async def _fix_for(context: Context, finding: Finding, budget: Budget) -> Fix | None:
@@ -94,7 +87,11 @@ class Project(AbstractAsyncContextManager["Project"]):
         self.ledger = DailyLedger(places.state_folder())
         self.memory = Memory(places.state_folder(), root)
         self.learning = Learning(self.memory, self.settings)
-        self.model = (client or _usual_client)(self.settings, self.cache) if self.settings.model else None
+        self.model = None
+        if self.settings.model:
+            from reflect_lsp.model.client import ModelClient
+
+            self.model = (client or ModelClient)(self.settings, self.cache)
         self.toolchains = Toolchains(Setup(root, self.settings, self.files, self.rulebook.codes))
         self.excludes = exclusion(self._loaded)
         self._withholds = withholding(root, self.excludes, self.files)

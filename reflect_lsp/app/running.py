@@ -7,7 +7,6 @@ from pkgutil import resolve_name
 from reflect_lsp.execution.results import Author
 from reflect_lsp.execution.runner import COMMAND, Runner
 from reflect_lsp.execution.testbed import Adapter, RunSetup
-from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.python.runner.suites import is_shell_command
 from reflect_lsp.settings import Settings
 from reflect_lsp.store.database import Memo
@@ -28,4 +27,4 @@ def open_runner(root: Path, settings: Settings, memo: Memo, author: Author = "pr
         return adapter
 
     names = (name for name in _ADAPTERS if name != COMMAND or setup.has_command)
-    return Runner(root, {name: cache(partial(load, name)) for name in names}, never_run={"notebook": NOT_RUN})
+    return Runner(root, {name: cache(partial(load, name)) for name in names})

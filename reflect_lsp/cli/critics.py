@@ -22,12 +22,11 @@ from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say,
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, analyse
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile, Rule
-from reflect_lsp.findings import SYNTAX_ERROR, Report, UsageError
+from reflect_lsp.findings import SYNTAX_ERROR, Report, UsageError, did_you_mean
 from reflect_lsp.fix.fixer import Fixer, bounds_of
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.report import shown_path
 from reflect_lsp.settings import CRITIC_NAMES, TEXT
-from reflect_lsp.settings.files import did_you_mean
 from reflect_lsp.settings.places import absolute, find_root
 from reflect_lsp.text import Snapshot, UnreadableError, inert, shortened
 

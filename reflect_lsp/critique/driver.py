@@ -134,7 +134,7 @@ class Review:
                         self._unsettled += [claim] if is_proving else []
                         group.create_task(self._settle(claim))
                 if is_proving:
-                    self._job.on_step("proving claims", 0, 0)
+                    self._job.listeners.on_step("proving claims", 0, 0)
                 if is_proving or self._reports[-1].findings:
                     self._update()
 

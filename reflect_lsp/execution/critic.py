@@ -131,7 +131,7 @@ class RunCritic:
         while left:
             first, may_diagnose = left.pop(0), diagnosed < _MOST_DIAGNOSED
             if may_diagnose and self._job.budget:
-                self._job.on_step(f"finding why {first.label} fails", 0, 0)
+                self._job.listeners.on_step(f"finding why {first.label} fails", 0, 0)
             failure = await recurrence(head, first) if may_diagnose or head.selects_tests else first
             if failure is None:
                 self._did_not_recur(first)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 
+NEVER_RUN = "Notebooks are never run, so what is said of them rests on the tools and the model"
 Frame = tuple[str, int]
 """It names a file of the project, and a line counted from 1."""
 Place = tuple[str, str]

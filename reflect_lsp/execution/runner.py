@@ -12,7 +12,7 @@ from reflect_lsp.execution.critic import RunCritic, describe, retold
 from reflect_lsp.execution.proof_files import Guide, ProofAttempt, ProofOutcome, guide_to_tests, objection_to
 from reflect_lsp.execution.proving import ProofCode, ProofJudge, script_output, unproved, witness_of
 from reflect_lsp.execution.reruns import rerun
-from reflect_lsp.execution.results import CRITIC, NotCachedError, RunError, TestId, TestReport
+from reflect_lsp.execution.results import CRITIC, NEVER_RUN, NotCachedError, RunError, TestId, TestReport
 from reflect_lsp.execution.testbed import Adapter, RunScope, Testbed, is_prose_or_metadata
 from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report, listed
 from reflect_lsp.jobs import Job, Target, Task
@@ -34,11 +34,8 @@ _NO_RUNNER = "no way to run such tests is known; set `test-command`"
 class Runner:
     """Serves one project, in all of its languages. Where no adapter fits, its name is empty."""
 
-    def __init__(
-        self, root: Path, adapters: Mapping[str, Callable[[], Adapter]], never_run: Mapping[str, str]
-    ) -> None:
-        """`never_run` has the note for each language whose files are only read."""
-        self.root, self._adapters, self._never_run = root, adapters, never_run
+    def __init__(self, root: Path, adapters: Mapping[str, Callable[[], Adapter]]) -> None:
+        self.root, self._adapters = root, adapters
         self._command = COMMAND if COMMAND in adapters else ""
         self._suffixes = {known.name: tuple(known.suffixes) for known in KNOWN if known.name in adapters}
 
@@ -50,9 +47,9 @@ class Runner:
 
     def adapter_of(self, code: ProofCode, claim: Finding) -> str:
         """A test file's path decides, whatever the claim is about."""
-        return (
-            (self._command or self._by_suffix(code.path.name)) if code.path else self.native(claim.snapshot)
-        )
+        if code.path is None:
+            return self.native(claim.snapshot)
+        return self._command or self._by_suffix(code.path.name)
 
     async def concerned(
         self, change: Change, snapshots: Iterable[Snapshot], changed: Iterable[Path | None]
@@ -96,7 +93,7 @@ class Runner:
 
     async def critique(self, change: Change, job: Job) -> AsyncGenerator[Report, None]:
         """Yields reports as they become ready."""
-        targets = [target for target in job.targets if target.snapshot.grammar.name not in self._never_run]
+        targets = [target for target in job.targets if not target.snapshot.grammar.has_cells]
         yield Report(notes=tuple(self._notes_on_untestable(job, targets)))
         changed = {*change.moves, *change.gone} if change.base else set()
         changed &= changed if job.only_new else {target.snapshot.path for target in targets}
@@ -120,8 +117,8 @@ class Runner:
                 yield Report(is_run_due=True)
 
     def _notes_on_untestable(self, job: Job, targets: Sequence[Target]) -> Iterable[str]:
-        languages = {snapshot.grammar.name for snapshot in job.snapshots}
-        yield from (note for language, note in self._never_run.items() if language in languages)
+        if any(snapshot.grammar.has_cells for snapshot in job.snapshots):
+            yield NEVER_RUN
         if job.budget and not job.edited_only and not self._command:
             others = (target.snapshot for target in targets if not self.native(target.snapshot))
             code = (snapshot for snapshot in others if any(u.kind == "function" for u in snapshot.units))
@@ -219,7 +216,7 @@ class Runner:
 
     async def check(self, change: Change, task: Task, candidate: Candidate) -> Mapping[str, Check]:
         """Checks `witness`, `tests` and `behaviour`, and `resolved` for a finding that a run produced."""
-        if task.finding.snapshot.grammar.name in self._never_run:
+        if task.finding.snapshot.grammar.has_cells:
             return {}
         is_models = candidate.source == "model" or task.follows_model
         return await _FixChecks(self, change, task.finding, candidate.patch, is_models).run()

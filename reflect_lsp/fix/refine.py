@@ -153,7 +153,9 @@ class Refine:
         """Raises UsageError."""
         snapshot, seconds = self.snapshot, self.context.settings.max_seconds
         if self.goal and not self.context.model:
-            raise UsageError("A goal needs a model: set REFLECT_MODEL, or `model` in your settings")
+            problems = "".join(f"; {failure.message}" for failure in self.context.problems().failures)
+            advice = "set REFLECT_MODEL, or `model` in your settings"
+            raise UsageError(f"A goal needs a model: {advice}{problems}")
         if self.goal and (withheld := await self.context.withheld([snapshot])):
             raise UsageError(f"A goal needs a model, and {withheld[snapshot]}")
         try:

@@ -1,15 +1,13 @@
 """These errors say why a model gave no usable answer. Each message is fit to show, and holds no key."""
 
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-from reflect_lsp.findings import Failure
-
-_Kind = Literal["error", "budget", "daily-cap", "deadline", "refusal"]
+from reflect_lsp.findings import Failure, FailureKind
 
 
 class ModelError(Exception):
-    kind: ClassVar[_Kind] = "error"
+    kind: ClassVar[FailureKind] = "error"
 
     def failure(self, path: Path | None, critic: str, *symbols: str) -> Failure:
         return Failure(path, critic, str(self), self.kind, symbols)
@@ -36,7 +34,7 @@ class BlockedError(RefusedError, TooLongError):
 
 
 class BudgetError(ModelError):
-    kind: ClassVar[_Kind] = "budget"
+    kind: ClassVar[FailureKind] = "budget"
 
 
 class DailyCapError(BudgetError):

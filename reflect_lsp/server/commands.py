@@ -19,7 +19,7 @@ from reflect_lsp.findings import Declined, Finding, Report, UsageError
 from reflect_lsp.fix.combine import Rebase, patch_of
 from reflect_lsp.fix.fixer import Fixer, bounds_of, proof_of
 from reflect_lsp.fix.refine import Refine
-from reflect_lsp.jobs import Job, Task
+from reflect_lsp.jobs import Job, Listeners, Task
 from reflect_lsp.report import account, counted, outcome
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.server.actions import FIX_ALL_TITLE, Offer, safe_fixes
@@ -160,7 +160,7 @@ class Command:
             if not (context.runner and context.model and finding.method == "opinion"):
                 raise UsageError("a model's claim is proved by a model, where `runFolders` lets code run")
             with Progress(session.editor, "Proving", budget, finding.message) as progress:
-                judged = await prove(context, finding, Job((), budget, on_step=progress.show))
+                judged = await prove(context, finding, Job((), budget, listeners=Listeners(on_step=progress.show)))
                 project.memory.add_usage(budget.usage)
         if judged.failures:
             raise UsageError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")

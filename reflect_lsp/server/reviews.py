@@ -12,7 +12,7 @@ from reflect_lsp.critique.driver import Review, analyse
 from reflect_lsp.critique.matching import MODEL, RUN, brought_in, critic_of, is_unjudged, placed, silenced
 from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Failure, Finding, Report, listed
 from reflect_lsp.fix.verifier import direct_users
-from reflect_lsp.jobs import Job, Target
+from reflect_lsp.jobs import Job, Listeners, Target
 from reflect_lsp.report import counted
 from reflect_lsp.server.actions import Actions
 from reflect_lsp.server.branches import Branches
@@ -256,7 +256,7 @@ class _DocumentReview:
 
         step = "running tests" if job.budget and context.settings.run else ""
         with Progress(self._session.editor, "Reviewing", job.budget, step) as progress:
-            followed = replace(job, on_progress=progress.count_units, on_step=progress.show)
+            followed = replace(job, listeners=Listeners(progress.count_units, on_step=progress.show))
             review = Review(context, followed, show)
             async with asyncio.TaskGroup() as group:
                 beside = group.create_task(beside_the_tools())

@@ -8,14 +8,15 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
+
+from reflect_lsp.findings import did_you_mean
 
 _PASTED = {"\xa0": "a no-break space", "“": "curly quotes", "‘": "curly quotes", "```": "a Markdown fence"}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
@@ -61,11 +62,6 @@ def lookup(table: object, *names: str) -> Any:
         items = table.items() if isinstance(table, Mapping) else ()
         table = next((value for key, value in items if folded(key) == folded(name)), None)
     return table
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    close = get_close_matches(name.lower(), list(known), n=1)
-    return f"; did you mean `{close[0]}`?" if close else ""
 
 
 @cache

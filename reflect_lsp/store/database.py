@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import astuple, dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 from reflect_lsp.findings import Usage
 
@@ -183,11 +183,6 @@ class Cache(Database):
         self.write("VACUUM")
 
 
-class ReadsChecker(Protocol):
-    async def are_as(self, reads: Reads) -> bool:
-        """Returns True when reading it all again would give the same."""
-
-
 @dataclass
 class Recording:
     """Holds what a computation read."""
@@ -222,11 +217,11 @@ class Memo:
         key: str,
         kind: type[T],
         compute: Callable[[Recording], Awaitable[T]] | None = None,
-        inputs: ReadsChecker | None = None,
+        are_as: Callable[[Reads], Awaitable[bool]] | None = None,
     ) -> T | None:
         """Without `compute`, it returns None for an answer that is not known. One that raises is not kept."""
         for reads, answer in self._versions(key, kind):
-            if not reads or (inputs and await inputs.are_as(reads)):
+            if not reads or (are_as and await are_as(reads)):
                 return answer
         if compute is None:
             return None

@@ -7,9 +7,9 @@ import textwrap
 import pytest
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.expression_edits import Scope
-from reflect_lsp.languages.python.syntax.nodes import header
-from reflect_lsp.languages.python.syntax.small_edits import small_edits
+from reflect_lsp.languages.python.nodes import header
+from reflect_lsp.languages.python.repair.expression_edits import Scope
+from reflect_lsp.languages.python.repair.small_edits import small_edits
 from reflect_lsp.text import Snapshot
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from reflect_lsp.languages.python.syntax.nodes import parse
+from reflect_lsp.languages.python.nodes import parse
 from reflect_lsp.languages.syntax.nodes import walk
 from reflect_lsp.text import Span
 

@@ -3,7 +3,7 @@
 import pytest
 from tree_sitter import Parser
 
-from reflect_lsp.languages.python.syntax.nodes import LANGUAGE, parse
+from reflect_lsp.languages.python.nodes import LANGUAGE, parse
 from reflect_lsp.languages.syntax.nodes import walk
 
 SOURCE = '''\

@@ -57,10 +57,10 @@ class ModelReview:
                     sent.append(asyncio.create_task(planner.send(request)))
                     total += len(batch)
             self.planned.set()
-            job.on_progress(done, total)
+            job.listeners.on_progress(done, total)
             for answered in asyncio.as_completed(sent):
                 done += await answered
-                job.on_progress(done, total)
+                job.listeners.on_progress(done, total)
             self._reports.put_nowait(Report(summary=planner.summary))
         finally:
             self.planned.set()

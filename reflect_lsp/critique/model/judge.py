@@ -93,7 +93,7 @@ class Judge:
         try:
             await self._run(self._claim.test)
             key, memo = self._key(), self._context.memo
-            opinion = await memo.get(key, _Opinion, inputs=self._scope) if self._context.model else None
+            opinion = self._context.model and await memo.get(key, _Opinion, are_as=self._scope.are_as)
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
                 return self._judgement(self._latest.finding, self._latest.outcome == ProofOutcome.REFUTED)

@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 
 from reflect_lsp.languages.notebook import reading
 from reflect_lsp.languages.python.grammar import GRAMMAR, PythonGrammar, PythonSyntax
-from reflect_lsp.languages.python.syntax.nodes import LANGUAGE, parse
+from reflect_lsp.languages.python.nodes import LANGUAGE, parse
 from reflect_lsp.languages.syntax.text import TextSyntax, empty_module
 from reflect_lsp.text import MODULE, Edit, Snapshot, Span, Tokens, Unit, UnreadableError
 from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, Cell, Cells, decode_utf8

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from reflect_lsp.execution.results import NEVER_RUN
 from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Edits, Pass, Place, Proof, Site
-from reflect_lsp.languages.notebook import NOT_RUN
 from reflect_lsp.languages.notebook.grammar import NotebookGrammar, syntax_of
 from reflect_lsp.languages.python.language import Python, PythonToolchain
 from reflect_lsp.languages.python.tools.kinds import LINE, MAKES_NAMES, REDEFINED, UNDEFINED, CellIdioms
@@ -177,7 +177,7 @@ class Notebook(Python):
                 yield replace(candidate, patch=Patch.of(notebook, edits))
 
     async def proof(self, finding: Finding, head: Revision, root: Path) -> Proof | Declined:
-        return Declined(NOT_RUN)
+        return Declined(NEVER_RUN)
 
 
 LANGUAGE = Notebook(NotebookGrammar(), family="python")

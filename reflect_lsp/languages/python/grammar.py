@@ -13,8 +13,8 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.python.syntax import nodes as python
-from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION, IMPORTS, definition_of, header
+from reflect_lsp.languages.python import nodes as python
+from reflect_lsp.languages.python.nodes import CLASS, FUNCTION, IMPORTS, definition_of, header
 from reflect_lsp.languages.syntax import nodes
 from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk

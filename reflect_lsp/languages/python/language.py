@@ -12,7 +12,7 @@ from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.languages import Codes, Diagnostic, Diagnostics, Edits, Language, Pass, Proof, Setup, grouped
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.nodes import SOURCES, root_of
+from reflect_lsp.languages.python.nodes import SOURCES, root_of
 from reflect_lsp.languages.python.tools.handlers import weigh_by_syntax
 from reflect_lsp.languages.python.tools.kinds import has_script_header, idioms_of, is_test
 from reflect_lsp.languages.python.tools.nodes import SourceFile

@@ -156,7 +156,7 @@ class ToolTestbed(Layout):
         run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
         results = cached = self._known(await self._keys(run))
         if self.may_run and run.suites:
-            scope.job.on_step(f"running the {self.title} tests that reach the code", 0, 0)
+            scope.job.listeners.on_step(f"running the {self.title} tests that reach the code", 0, 0)
             results = await self._results(run)
         old = sum(result.count for result in cached.values())
         ran = Ran(sum(result.count for result in results.values()) - old, old)

@@ -16,7 +16,7 @@ from pathlib import Path
 from reflect_lsp.findings import Declined, Finding
 from reflect_lsp.languages import Proof
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax.nodes import root_of, scope_statements
+from reflect_lsp.languages.python.nodes import root_of, scope_statements
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import MASK, Edit, Patch, Snapshot, Span

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding
+from reflect_lsp.languages.python.nodes import BODIES, Node, root_of
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import TRACED, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.python.syntax.nodes import BODIES, Node, root_of
 from reflect_lsp.languages.syntax.nodes import ancestors, node_at
 from reflect_lsp.store.database import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit

@@ -16,11 +16,11 @@ from typing import Any, TypeVar
 from reflect_lsp.execution.permissions import starting
 from reflect_lsp.execution.results import Executed, RunError, TestReport, clipped
 from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
+from reflect_lsp.languages.python.nodes import Node, header, module_statements, root_of, statement_at
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.launch import PATIENCE, hidden_from_models
 from reflect_lsp.languages.python.runner.records import Example, Loading, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.python.syntax.nodes import Node, header, module_statements, root_of, statement_at
 from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.sandbox import Process, choose_sandbox
 from reflect_lsp.store.database import from_json

@@ -12,11 +12,11 @@ from typing import Self, TypeVar
 from reflect_lsp.execution.results import Author, Place, RunError, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunSetup, Testbed, is_prose_or_metadata
 from reflect_lsp.languages.python.grammar import GRAMMAR
+from reflect_lsp.languages.python.nodes import SUFFIXES
 from reflect_lsp.languages.python.runner.launch import Launch, cores, find_interpreter
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
-from reflect_lsp.languages.python.syntax.nodes import SUFFIXES
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.store.database import Recording, cache_key, digest
@@ -176,7 +176,7 @@ class RunContext(Testbed):
 
     async def cached(self, key: str, kind: type[T], run: Callable[[Recording], Awaitable[T]]) -> T | None:
         """Returns None when the answer is not cached and nothing may run."""
-        return await self.memo.get(key, kind, run if self.may_run else None, self.sources)
+        return await self.memo.get(key, kind, run if self.may_run else None, self.sources.are_as)
 
     def stores(self, test_files: Iterable[str], modules: Iterable[str] = ()) -> list[ResultStore]:
         """Returns those of some modules' doctests, and of some files' tests."""

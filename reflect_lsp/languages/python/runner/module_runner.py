@@ -8,12 +8,12 @@ from itertools import groupby
 
 from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.execution.results import Author, Place, RunError
+from reflect_lsp.languages.python.nodes import FUNCTION, definition_of, root_of, statement_of
 from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.languages.python.runner.selection import Scheduler
 from reflect_lsp.languages.python.runner.suites import Suite
-from reflect_lsp.languages.python.syntax.nodes import FUNCTION, definition_of, root_of, statement_of
 from reflect_lsp.languages.syntax.nodes import code_children, span_of
 from reflect_lsp.text import Edit, Snapshot, apply_edits
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from reflect_lsp.execution.results import Place
+from reflect_lsp.languages.python.nodes import Node, assigned_name, header
+from reflect_lsp.languages.python.repair.expression_edits import Scope, own_nodes
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import ExampleResult, RunOptions
-from reflect_lsp.languages.python.syntax.expression_edits import Scope, own_nodes
-from reflect_lsp.languages.python.syntax.nodes import Node, assigned_name, header
 from reflect_lsp.languages.syntax.nodes import code_children, span_of
 from reflect_lsp.text import Snapshot, Span, Unit
 from reflect_lsp.text.spans import line_edits

@@ -164,7 +164,7 @@ class ExampleSelection:
         """Raises RunError."""
         context, stores = self._context, self._stores
         wanted = {name: self._symbols_of(t, self._spent_on(t)) for name, t in self._targets.items()}
-        scheduler = Scheduler(context, wanted, self._job.on_step, self._tell_early)
+        scheduler = Scheduler(context, wanted, self._job.listeners.on_step, self._tell_early)
         if context.may_run and (any(wanted.values()) or self._scope.suites):
             await scheduler.run(stores)
         is_due = not context.may_run and any(store.due(wanted) != [] for store in stores)

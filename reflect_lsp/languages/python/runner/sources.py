@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages import grouped, reachable
+from reflect_lsp.languages.python import nodes
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax import nodes
 from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.store.database import Reads, digest

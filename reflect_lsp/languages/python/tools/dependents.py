@@ -14,9 +14,9 @@ from functools import cache
 from pathlib import Path
 
 from reflect_lsp.languages import Edits, grouped
+from reflect_lsp.languages.python import nodes
 from reflect_lsp.languages.python.grammar import GRAMMAR
-from reflect_lsp.languages.python.syntax import nodes
-from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLASS, FUNCTION, IMPORTS, Node, header
+from reflect_lsp.languages.python.nodes import BRANCHES, CLASS, FUNCTION, IMPORTS, Node, header
 from reflect_lsp.languages.syntax.nodes import ancestors, text_of, walk
 from reflect_lsp.repo import Revision
 from reflect_lsp.text import Snapshot

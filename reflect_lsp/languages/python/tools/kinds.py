@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, is_test_path
-from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
+from reflect_lsp.languages.python.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text import Snapshot, Span
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from reflect_lsp.languages.python.syntax.nodes import CLASS, DECORATED, FUNCTION, Node, parse
+from reflect_lsp.languages.python.nodes import CLASS, DECORATED, FUNCTION, Node, parse
 from reflect_lsp.languages.servers.client import path_of
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, walk
 from reflect_lsp.text import Span

@@ -10,7 +10,7 @@ from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.languages.python.syntax.nodes import CLASS, check_limits
+from reflect_lsp.languages.python.nodes import CLASS, check_limits
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.servers.client import LanguageServer, path_of
 from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES

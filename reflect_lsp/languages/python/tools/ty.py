@@ -19,7 +19,7 @@ import platformdirs
 from reflect_lsp.languages import ANY_OTHER, PARSE_ERROR, Diagnostic, Diagnostics, Pass, Setup
 from reflect_lsp.languages.python import environment
 from reflect_lsp.languages.python.environment import bundled_program
-from reflect_lsp.languages.python.syntax.nodes import SOURCES
+from reflect_lsp.languages.python.nodes import SOURCES
 from reflect_lsp.languages.python.tools import handlers
 from reflect_lsp.languages.python.tools.handlers.values import returned_coroutines
 from reflect_lsp.languages.python.tools.kinds import has_script_header, is_script, is_test

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from reflect_lsp.languages import Certainty
-from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
+from reflect_lsp.languages.python.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.text import Span
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reflect_lsp.languages import Certainty, Diagnostic
-from reflect_lsp.languages.python.syntax.nodes import CLASS, FUNCTION
+from reflect_lsp.languages.python.nodes import CLASS, FUNCTION
 from reflect_lsp.languages.python.tools.nodes import PyNode, SourceFile
 from reflect_lsp.languages.python.tools.semantics import Lineage, Semantics
 from reflect_lsp.text import Span

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import combinations, pairwise
 
-from reflect_lsp.languages.python.syntax import nodes
-from reflect_lsp.languages.python.syntax.nodes import CLASS, CLAUSES, FUNCTION, Node, scope_statements
+from reflect_lsp.languages.python import nodes
+from reflect_lsp.languages.python.nodes import CLASS, CLAUSES, FUNCTION, Node, scope_statements
 from reflect_lsp.languages.syntax.nodes import code_children, text_of
 from reflect_lsp.text import Snapshot, Unit
 

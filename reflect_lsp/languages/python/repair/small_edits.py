@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from reflect_lsp.languages.python.syntax import nodes
-from reflect_lsp.languages.python.syntax.expression_edits import Scope, is_variable, own_nodes, replacements
-from reflect_lsp.languages.python.syntax.nodes import BRANCHES, CLAUSES, FUNCTION, Node
+from reflect_lsp.languages.python import nodes
+from reflect_lsp.languages.python.nodes import BRANCHES, CLAUSES, FUNCTION, Node
+from reflect_lsp.languages.python.repair.expression_edits import Scope, is_variable, own_nodes, replacements
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, span_of, text_of
 from reflect_lsp.text import Edit, Snapshot, Span, apply_edits, cover
 from reflect_lsp.text.spans import line_edits, trimmed

@@ -1,1 +1,0 @@
-"""Reads the syntax tree of Python, for its grammar, its tools and its repairs."""
