@@ -235,7 +235,7 @@ def reachable(starts: Iterable[_T], onward: Callable[[_T], Iterable[_T]]) -> lis
     for node in found:
         new = [other for other in dict.fromkeys(onward(node)) if other not in seen]
         seen.update(new)
-        found += new
+        found += new  # reflect: ignore[mutated-while-iterating]
     return found
 
 

@@ -217,11 +217,11 @@ class Memo:
         key: str,
         kind: type[T],
         compute: Callable[[Recording], Awaitable[T]] | None = None,
-        are_as: Callable[[Reads], Awaitable[bool]] | None = None,
+        holds: Callable[[Reads], Awaitable[bool]] | None = None,
     ) -> T | None:
         """Without `compute`, it returns None for an answer that is not known. One that raises is not kept."""
         for reads, answer in self._versions(key, kind):
-            if not reads or (are_as and await are_as(reads)):
+            if not reads or (holds and await holds(reads)):
                 return answer
         if compute is None:
             return None

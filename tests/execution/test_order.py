@@ -99,7 +99,8 @@ async def test_a_failure_is_shown_before_the_other_files_run_and_is_then_placed(
         shown.extend((flagged(f), f.message, f.since, len(files)) for f in report.findings)
 
     async with shop.project() as project:
-        job = Job((Target(shop.snapshot("calc.py")),), project.budget(), listeners=Listeners(on_step=lambda *s: steps.append(s)))
+        listeners = Listeners(on_step=lambda *s: steps.append(s))
+        job = Job((Target(shop.snapshot("calc.py")),), project.budget(), listeners=listeners)
         report = await Review(await project.context(), job, on_update).run()
     message = "calc.double(1) returned 3, expected 2"
     assert shown[0] == ("twice = n * 3", message, "change", 1)

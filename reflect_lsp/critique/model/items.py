@@ -387,7 +387,7 @@ class CritiqueCache:
     async def recall(self, item: ReviewItem, may_ask: bool) -> UnitCritique | None:
         # What is sent must not depend on how soon an earlier copy is answered.
         for key in [self._key_of_copy(item), *([] if item.key in self._missed else [item.key])]:
-            critique = await self._memo.get(key, UnitCritique, are_as=self._scope.are_as)
+            critique = await self._memo.get(key, UnitCritique, holds=self._scope.are_as)
             if critique and not (critique.is_open and may_ask):
                 return critique
         self._missed.add(item.key)

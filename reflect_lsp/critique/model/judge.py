@@ -93,7 +93,7 @@ class Judge:
         try:
             await self._run(self._claim.test)
             key, memo = self._key(), self._context.memo
-            opinion = self._context.model and await memo.get(key, _Opinion, are_as=self._scope.are_as)
+            opinion = await memo.get(key, _Opinion, holds=self._scope.are_as) if self._context.model else None
             # What somebody once had proved or refuted stays so, however minor the claim.
             if not (self._is_due() or (opinion and opinion.was_requested)):
                 return self._judgement(self._latest.finding, self._latest.outcome == ProofOutcome.REFUTED)

@@ -259,7 +259,7 @@ class _ImportGraph:
                     yield key, value, os.path.normpath(path)
                     base = packages.extended(file, value) if key == "extends" else None
                     if base and base.resolve() not in files:
-                        files.append(base.resolve())
+                        files.append(base.resolve())  # reflect: ignore[mutated-while-iterating]
 
 
 def _module(path: str | Path) -> str:

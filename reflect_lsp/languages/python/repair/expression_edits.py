@@ -131,7 +131,7 @@ class Scope:
             body = nodes.definition_of(statement).child_by_field_name("body")
             is_own = statement == self._top or self.unit.kind == "function"
             if body and is_own and statement.type not in nodes.BRANCHES:
-                found += scope_statements(body)
+                found += scope_statements(body)  # reflect: ignore[mutated-while-iterating]
         return [statement for statement in found if not nodes.is_docstring(statement)]
 
     @cached_property

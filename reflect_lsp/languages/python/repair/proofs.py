@@ -243,7 +243,7 @@ def _imports_of(snapshot: Snapshot) -> _Imports:
 def _free_names(source: str) -> set[str]:
     tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
     for table in tables:
-        tables += table.get_children()
+        tables += table.get_children()  # reflect: ignore[mutated-while-iterating]
     symbols = (symbol for table in tables for symbol in table.get_symbols())
     return {symbol.get_name() for symbol in symbols if symbol.is_global() and symbol.is_referenced()}
 

@@ -103,7 +103,9 @@ def strings_in(value: object) -> list[str]:
     items = [value]
     for item in items:
         if isinstance(item, dict | list):
-            items += item.values() if isinstance(item, dict) else item
+            items += (
+                item.values() if isinstance(item, dict) else item
+            )  # reflect: ignore[mutated-while-iterating]
     return [item for item in items if isinstance(item, str)]
 
 
