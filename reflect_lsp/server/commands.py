@@ -160,9 +160,8 @@ class Command:
             if not (context.runner and context.model and finding.method == "opinion"):
                 raise UsageError("a model's claim is proved by a model, where `runFolders` lets code run")
             with Progress(session.editor, "Proving", budget, finding.message) as progress:
-                judged = await prove(
-                    context, finding, Job((), budget, listeners=Listeners(on_step=progress.show))
-                )
+                job = Job((), budget, listeners=Listeners(on_step=progress.show))
+                judged = await prove(context, finding, job)
                 project.memory.add_usage(budget.usage)
         if judged.failures:
             raise UsageError(f"{judged.failures[0].message.rstrip('.')}, so the finding stays as it was")

@@ -15,11 +15,11 @@ from reflect_lsp.findings import Candidate, Declined, Finding
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages.python import nodes
 from reflect_lsp.languages.python.repair.expression_edits import Scope
+from reflect_lsp.languages.python.repair.ranking import FaultLocation, SuspectRanking, Symptoms
 from reflect_lsp.languages.python.repair.small_edits import SmallEdit, small_edits, undoing_edits
 from reflect_lsp.languages.python.runner import behaviour
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
-from reflect_lsp.languages.python.runner.ranking import FaultLocation, SuspectRanking, Symptoms
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
 from reflect_lsp.store.database import Recording, digest
 from reflect_lsp.text import Patch, Snapshot, Span, Unit, title_of

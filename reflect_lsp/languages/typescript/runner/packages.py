@@ -102,10 +102,8 @@ class Manifest:
 def strings_in(value: object) -> list[str]:
     items = [value]
     for item in items:
-        if isinstance(item, dict | list):
-            items += (
-                item.values() if isinstance(item, dict) else item
-            )  # reflect: ignore[mutated-while-iterating]
+        inner = item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+        items += inner  # reflect: ignore[mutated-while-iterating]
     return [item for item in items if isinstance(item, str)]
 
 
