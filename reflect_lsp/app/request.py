@@ -71,7 +71,7 @@ class Request:
 
     def __post_init__(self) -> None:
         given, (part, total) = self.text is not None, self.shard or (1, 1)
-        lacks_one_file = (len(self.places) != 1 or os.path.isdir(self.places[0])) and (self.lines or given)
+        is_one_file = len(self.places) == 1 and not os.path.isdir(self.places[0])
         for wrong, message in (
             (not 1 <= part <= total, f"there is no shard {part} of {total}: count from 1 up to the total"),
             (self.fix and given, "fixes cannot be written to a file whose text was given; use --suggest"),
@@ -82,7 +82,7 @@ class Request:
             (self.staged and given, "give --staged or the text to review, not both"),
             (self.diff is not None and not self.diff.strip(), "--diff needs a ref, such as origin/main"),
             (self.settings_from_base and not self.is_change, "--settings-from-base needs --diff or --staged"),
-            (lacks_one_file, "lines can be selected, and text given, for exactly one file"),
+            ((self.lines or given) and not is_one_file, "lines or text can be given for exactly one file"),
         ):
             if wrong:
                 raise UsageError(message)

@@ -300,10 +300,8 @@ async def objection(context: Context, task: Task, fix: Fix) -> str | None:
         return None
     change = await context.change()
     # A crash is a fault whatever was meant, and so is what a tool has a fix for.
-    rests_on_a_test = task.finding.rule in (FAILING_TEST, FAILING_DOCTEST) and fix.source in (
-        "model",
-        "search",
-    )
+    is_of_a_test = task.finding.rule in (FAILING_TEST, FAILING_DOCTEST)
+    rests_on_a_test = is_of_a_test and fix.source in ("model", "search")
     for file in fix.patch.files:
         path, base = file.before.path, change.before(file.before.path)
         if path is None or change.base is None:

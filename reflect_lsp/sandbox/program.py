@@ -147,7 +147,10 @@ def copy_source(program: Program, source: Path, copy: Path) -> list[Path]:
             if _stays(program, path):
                 in_place.append(path)
                 continue
-            (folders if path.is_dir() and not path.is_symlink() else files).append(path)
+            if path.is_dir() and not path.is_symlink():
+                folders.append(path)  # reflect: ignore[mutated-while-iterating]
+            else:
+                files.append(path)
             size += path.lstat().st_size
             check_size(source, len(files) + len(folders) - 1, size)
     for folder in folders:

@@ -80,6 +80,15 @@ class Nesting:
             return Cart()
 
         self.cart = fetch()
+
+
+class Decorating:
+    def __init__(self) -> None:
+        @staticmethod
+        def fetch() -> Cart:
+            return Cart()
+
+        self.cart = fetch()
 """
 USE = "\n\n\ndef use():\n    return {}\n"
 CLOSING = """from typing import Protocol
@@ -109,6 +118,8 @@ BREAKS = {
                      "from shop.between import Asserting", "Asserting(0).cart.total()"),
     "an inner import": ("total(self)", "total(self, tax)",
                         "from shop.between import Importing", "Importing().cart.total()"),
+    "a decorated inner function": ("total(self)", "total(self, tax)",
+                                   "from shop.between import Decorating", "Decorating().cart.total()"),
     "an inner function": ("total(self)", "total(self, tax)",
                           "from shop.between import Nesting", "Nesting().cart.total()"),
     "a type variable": ("first(items: list[T])", "first(items: T)", "from shop.between import ONE", "ONE + 1"),

@@ -3,7 +3,7 @@
 import asyncio
 
 from reflect_lsp.app.project import Project
-from reflect_lsp.critique.tools import try_claim
+from reflect_lsp.critique.model.judge import try_claim
 from reflect_lsp.findings import Finding, ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.text import Span

@@ -121,7 +121,7 @@ class Judge:
     async def _run(self, test: ProofFile | None) -> None:
         """Runs a test, or else the witness. One that fails on its own assertion in new code must be able to pass."""
         context, budget, claim = self._context, self._job.budget, replace(self._claim, test=test)
-        run = await _try_claim(context, claim, self._job)
+        run = await try_claim(context, claim, self._job)
         found = run.finding
         if run.outcome == ProofOutcome.REPRODUCED:
             evidence = tuple(item for item in found.evidence if item != NO_GROUNDS)
@@ -259,7 +259,7 @@ class Judge:
         return self._judgement(claim, False, error)
 
 
-async def _try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
+async def try_claim(context: Context, claim: Finding, job: Job) -> ProofAttempt:
     """Runs its test, or else its witness. Raises DeadlineError."""
     if context.runner is None:
         return ProofAttempt(ProofOutcome.NOT_TRIED, claim)

@@ -29,7 +29,7 @@ _SETS_ATTRIBUTE = re.compile(
 )
 _GLOBAL = re.compile(r"global(?<!\wglobal) ([\w, ]+?) *(?:#.*)?\r?$", re.MULTILINE)
 _DEFINITION = re.compile(r"(?:\b(?:def|class) +(?!__)|^(?=[A-Z]))(\w+)")
-_MAY_BIND_OR_NARROW = BRANCHES | IMPORTS | {FUNCTION, CLASS, "assert_statement"}
+_MAY_BIND_OR_NARROW = BRANCHES | IMPORTS | {FUNCTION, CLASS, nodes.DECORATED, "assert_statement"}
 _DECIDE_ALL_NAMES = frozenset({"__all__", "__getattr__", "__path__"})
 _REACHES_THE_MODULE = re.compile(r"__all__|__path__|\b(?:globals|locals|vars|exec|setattr|modules|_?exit)\b")
 _WORD_BYTES = bytes(b if b > 127 or _WORD.match(chr(b)) else 32 for b in range(256))
