@@ -31,6 +31,7 @@ _VARIABLES = ("PYTHON", "TY_", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH")
 _MOST_FILES = 30_000
 """To look at more files in one folder would cost more than the cache spares."""
 _INSTALLED = re.compile(r"(site-packages|node_modules(.@[\w.-]+)?)$")
+_MARKS_OF_A_PACKAGE = ("RECORD", "PKG-INFO", "__init__.py", "package.json")
 _UNWATCHED = re.compile(r"\0(?:[^H] \d+|H 120000) [^\t]*\t([^\0]*)")
 """Finds the index's links, and the files that are assumed unchanged or lie outside a sparse checkout."""
 
@@ -177,7 +178,7 @@ def _stamps(start: Path, top: Path) -> str | None:
 
     Links are followed where they leave the repository at `top`, as those of `npm link` do.
     """
-    paths, count, starts = [start] if os.path.isfile(start) else [], 0, [start]
+    paths, count, starts = [str(start)] if os.path.isfile(start) else [], 0, [start]
     for parent, folders, names in chain.from_iterable(map(os.walk, starts)):
         if (count := count + len(names)) > _MOST_FILES:
             return None
@@ -188,11 +189,12 @@ def _stamps(start: Path, top: Path) -> str | None:
         targets = {Path(link).resolve() for link in links}.difference(starts)
         starts += (target for target in targets if not target.is_relative_to(top))
         if _INSTALLED.search(parent):
-            # An installer replaces a package's folder whole.
-            paths += map(Path(parent).joinpath, (*folders, *names))
+            # An installer writes a package's files anew. Its folder also changes when a run leaves a cache there.
+            marks = (f"{name}/{mark}" for name in folders for mark in _MARKS_OF_A_PACKAGE)
+            paths += filter(os.path.exists, (f"{parent}/{name}" for name in (*marks, *names)))
             folders[:] = [name for name in folders if name.startswith("@")]
         else:
-            paths += filter(is_read_by_tools, map(Path(parent).joinpath, names))
+            paths += (f"{parent}/{name}" for name in names if is_read_by_tools(Path(parent, name)))
     return digest(*sorted(f"{path} {stamp(path)}" for path in paths)) if paths else ""
 
 

@@ -175,7 +175,7 @@ def text_of_file(path: Path) -> str:
     return ""
 
 
-def stamp(path: Path) -> tuple[int, int] | None:
+def stamp(path: Path | str) -> tuple[int, int] | None:
     try:
         status = os.stat(path)
     except OSError:

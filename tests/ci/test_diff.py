@@ -264,6 +264,20 @@ def test_a_rerun_starts_no_tool_and_the_bases_results_outlive_an_edit(branch, as
     assert asked.count(before) == 1
 
 
+def test_the_first_import_of_an_installed_package_keeps_the_cache_and_a_reinstall_does_not(branch, asked):
+    project = branch({".gitignore": ".venv\n", "cart.py": ""})
+    venv.create(project.root / ".venv")
+    (site,) = project.root.glob(".venv/lib/*/site-packages")
+    module = project.write(site / "prices/__init__.py", PRICES)
+    project.write("cart.py", CALLER)
+    assert found(project.review("--diff", "main")) == []
+    for folder in (site, module.parent):
+        (folder / "__pycache__").mkdir()
+    assert (found(project.review("--diff", "main")), asked) == ([], [CALLER])
+    module.write_text(PRICES_WITH_TAX)
+    assert len(found(project.review("--diff", "main"))) == 1
+
+
 @pytest.mark.parametrize("route", ["installed", "editable", "ignored", "rule"])
 def test_a_rerun_sees_what_changed_outside_the_change(branch, tmp_path, route):
     project = branch({".gitignore": ".venv\nprices.py\n.reflect\n", "cart.py": ""})

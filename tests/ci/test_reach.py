@@ -131,6 +131,8 @@ BREAKS = {
 DETOURS = {
     "a module's other name": ("list[T])", "list[T], n)", "from shop import core as api", "between.api.first([1])"),
     "a module in a variable": ("LIMIT = 5", "", "from shop import core\napi = core", "between.api.LIMIT"),
+    "a value from there": ("LIMIT = 5", "LIMIT = '5'", "from shop import core as api",
+                           "between.api.LIMIT + 1"),
     "a module's __getattr__": ("total(self)", "total(self, tax)",
                                "from shop.core import Cart\ndef __getattr__(name) -> Cart: return Cart()",
                                "between.any_name.total()"),
@@ -161,9 +163,7 @@ def judged(monkeypatch):
 
 
 @pytest.mark.parametrize("through", BREAKS)
-def test_a_user_that_is_broken_from_afar_is_found(shop, through, monkeypatch):
-    # In a large project, too many files spell a name for that to be reason enough.
-    monkeypatch.setattr("reflect_lsp.languages.python.tools.dependents._FEW", 0)
+def test_a_user_that_is_broken_from_afar_is_found(shop, through):
     old, new, imports, call = BREAKS[through]
     project = shop(user=imports + USE.format(call))
     project.write("shop/core.py", CORE.replace(old, new))
@@ -180,13 +180,25 @@ def test_a_user_that_is_broken_by_a_detour_is_found(shop, through):
     assert ("shop/user.py", "use") in [(finding["path"], finding["symbol"]) for finding in findings]
 
 
-def test_a_base_class_that_counts_on_a_lost_method_is_found(shop):
+@pytest.mark.parametrize(
+    "member",
+    ["def step(self): ...", "step = print", "def __init__(self):\n        self.step = print"],
+)
+def test_a_base_class_that_counts_on_a_lost_member_is_found(shop, member):
     base = "class Job:\n    def run(self):\n        return self.step()\n"
-    subclass = "from shop.base import Job\n\n\nclass Sale(Job):\n    def step(self): ...\n"
-    project = shop(base=base, sale=subclass)
+    subclass = f"from shop.base import Job\n\n\nclass Sale(Job):\n    {member}\n"
+    project = shop(base=base, sale=subclass, **{f"other{n}": "step = 1\n" for n in range(70)})
     project.write("shop/sale.py", subclass.replace("step", "advance"))
     findings = project.review("--diff", "main").json["findings"]
     assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/base.py", "Job.run")]
+
+
+def test_a_reader_of_an_attribute_that_a_function_no_longer_sets_is_found(shop):
+    start = "from shop.core import Cart\n\n\ndef start(cart: Cart):\n    cart.started = True\n"
+    project = shop(start=start, user="from shop.core import Cart" + USE.format("Cart().started"))
+    project.write("shop/start.py", start.replace("cart.started = True", "print(cart)"))
+    findings = project.review("--diff", "main").json["findings"]
+    assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/user.py", "use")]
 
 
 @pytest.mark.parametrize(

@@ -254,7 +254,8 @@ async def test_the_sdk_loads_before_the_first_save_and_nothing_is_sent_for_it(
     project, model, tmp_path, monkeypatch
 ):
     loaded = tmp_path / "loaded"
-    (tmp_path / "openai.py").write_text(f"open({str(loaded)!r}, 'w').close()\nAsyncOpenAI = dict\n")
+    hook = f"lambda event, args: event == 'import' and args[0] == 'openai' and open({str(loaded)!r}, 'w').close()"
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.addaudithook({hook})\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     async with editing(project) as editor:
         await editor.open("small.py", SMALL)

@@ -2,12 +2,12 @@
 
 ty infers no function's result, so a body counts only where it sets an attribute or a global name. To use a name, a
 file spells it and its module. A declaration that uses a changed name passes the change on to the names that it binds.
-Words are compared, not meanings, so this errs towards more files. A definition may be reached in other ways, as a base
-class reaches its subclass's method, so the files that spell an edited one count too, where they are few.
+Words are compared, not meanings, so this errs towards more files. A lost attribute reaches every file that reads one of
+its name, since a missing attribute is excused wherever a subclass defines it or other code sets it.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -28,14 +28,13 @@ _SETS_ATTRIBUTE = re.compile(
     r"(?m)\.\w+[])]? *[-+*/|&]?=(?!=)|^\s*\w+\.\w+ *[:,]|\b(?:as|for) +\w+\.|\b(?:setattr|__dict__|vars)\b"
 )
 _GLOBAL = re.compile(r"global(?<!\wglobal) ([\w, ]+?) *(?:#.*)?\r?$", re.MULTILINE)
-_DEFINITION = re.compile(r"(?:\b(?:def|class) +(?!__)|^(?=[A-Z]))(\w+)")
+_DEFINED = re.compile(r"(?:\b(?:def|class) +|^)(?!__)(\w+) *[(\[:=]")
+_SET_ON_AN_OBJECT = re.compile(r"\.(\w+) *(?::[^=\n]+)?=(?!=)")
 _MAY_BIND_OR_NARROW = BRANCHES | IMPORTS | {FUNCTION, CLASS, nodes.DECORATED, "assert_statement"}
 _DECIDE_ALL_NAMES = frozenset({"__all__", "__getattr__", "__path__"})
 _REACHES_THE_MODULE = re.compile(r"__all__|__path__|\b(?:globals|locals|vars|exec|setattr|modules|_?exit)\b")
 _WORD_BYTES = bytes(b if b > 127 or _WORD.match(chr(b)) else 32 for b in range(256))
 _STAR_IMPORT = re.compile(rb"import[\s\\]*\*")
-_FEW = 60
-"""So many files are checked sooner than they are told apart."""
 _MANY = 250
 """Past so many files, following a change costs more than it spares."""
 
@@ -62,7 +61,7 @@ def _declarations(scope: Node, owner: frozenset[str]) -> Iterator[_Declaration]:
             yield _Declaration(names, head)
             yield from _declarations(body, names)
         elif body and definition.type == FUNCTION:
-            yield from _of_function(head, body, names - _DECIDE_ALL_NAMES, owner)
+            yield from _of_function(head, body, frozenset({_ANY}) if "__getattr__" in names else names, owner)
         else:
             yield from [_Declaration(owner, head)] if owner else _of_statement(statement, head)
 
@@ -131,25 +130,27 @@ def _assigned(statement: Node) -> frozenset[str]:
 
 async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
     """Returns the files that some edits can break, or None for every file."""
-    changed, edited = defaultdict[Path, set[str]](set), set[str]()
+    changed, lost = defaultdict[Path, set[str]](set), set[str]()
     for path, (before, after) in edits.items():
-        names, definitions = _changed_names(before, after)
-        edited |= definitions
+        names, attributes = _changed_names(before, after)
+        lost |= attributes
         if names:
             for place in filter(None, (path, before.path if before else None)):
                 changed[place] |= names
-    if not changed:
+    if not (changed or lost):
         return set()
     # A stub may stand for a module of another name, as those in `requests-stubs` do.
     if any(path.suffix == ".pyi" for path in changed):
         return None
     paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
-    return _Project(head, [*paths, *changed], edited).spread(changed)
+    project = _Project(head, [*paths, *changed])
+    found = project.spread(changed)
+    return None if found is None else found | project.reading(lost)
 
 
 def _changed_names(before: Snapshot | None, after: Snapshot | None) -> tuple[set[str], set[str]]:
-    """Returns a module's names that are new, gone or may mean something else, and its edited or lost definitions."""
+    """Returns a module's names that are new, gone or may mean something else, and the attributes that it lost."""
     if not (before and after and before.path == after.path):
         return {_ANY}, set()
     if before.data == after.data:
@@ -159,8 +160,13 @@ def _changed_names(before: Snapshot | None, after: Snapshot | None) -> tuple[set
     old, new = _of_module(before), _of_module(after)
     had, has = _texts_by_name(old), _texts_by_name(new)
     names = _passed_on(new, {name for name in {*had, *has} if had.get(name) != has.get(name)})
-    lost = Counter(one.text for one in old) - Counter(one.text for one in new)
-    return names, {name for text in lost for name in _DEFINITION.findall(text)}
+    return names, _attributes(before, old) - _attributes(after, new)
+
+
+def _attributes(snapshot: Snapshot, own: Iterable[_Declaration]) -> set[str]:
+    """Returns the names that a file defines in its module and its classes, or sets on any object."""
+    defined = {name for one in own for name in _DEFINED.findall(one.text)}
+    return defined.union(_SET_ON_AN_OBJECT.findall(snapshot.text))
 
 
 def _texts_by_name(found: Iterable[_Declaration]) -> dict[str, list[tuple[str, str]]]:
@@ -185,17 +191,20 @@ def _words(data: bytes) -> set[str]:
 
 
 class _Project:
-    def __init__(self, head: Revision, paths: Sequence[Path], edited: set[str]) -> None:
+    def __init__(self, head: Revision, paths: Sequence[Path]) -> None:
         self._texts = {path: head.read(path) or b"" for path in paths}
         self._importers = cache(self._find_importers)
         self._declarations = cache(lambda path: _of_module(file) if (file := head.find(path)) else None)
         self._spelling: dict[str, list[Path]] = defaultdict(list)
-        """Holds the files that spell the name of each module, and of each `edited` definition."""
-        names = edited | {name for path in paths for name in (path.stem, *path.parts[:-1])}
+        """Holds the files that spell the name of each module."""
+        names = {name for path in paths for name in (path.stem, *path.parts[:-1])}
         for path, data in self._texts.items():
             for name in names & _words(data).union(path.parts[:-1]):
                 self._spelling[name].append(path)
-        self._few_users = [users for name in edited if len(users := self._spelling[name]) <= _FEW]
+
+    def reading(self, attributes: set[str]) -> set[Path]:
+        use = re.compile(rf"\.(?:{'|'.join(attributes)})\b".encode())
+        return {path for path, data in self._texts.items() if attributes and use.search(data)}
 
     def spread(self, due: dict[Path, set[str]]) -> set[Path] | None:
         """Returns the files that use some modules' names, or what depends on those, or None for too many."""
@@ -213,14 +222,20 @@ class _Project:
             for user, source, names in uses:
                 if names and self._importers(user):
                     due[user] |= self._exported(user, GRAMMAR.module_name(source), names)
-        return found.union(*self._few_users)
+        return found
 
-    def _find_importers(self, path: Path) -> list[Path]:
-        """Lists the files that spell a module and its package. A relative import does not spell its own folders."""
+    def _find_importers(self, path: Path) -> set[Path]:
+        """Returns the files that import a module, or import a file that has given it another name."""
+        name, direct = re.escape(GRAMMAR.module_name(path)), self._spelling_module(path)
+        alias = re.compile(rf"{name} +as\b|= *[\w.]*\b{name}\b(?![.(])".encode(errors="replace"))
+        return direct.union(*(self._spelling_module(one) for one in direct if alias.search(self._texts[one])))
+
+    def _spelling_module(self, path: Path) -> set[Path]:
+        """Returns the files that spell a module and its package. A relative import does not spell its own folders."""
         folder = path.parent.parent if path.stem == "__init__" else path.parent
         package = folder.name if folder / "__init__.py" in self._texts else ""
         named, word = self._spelling[GRAMMAR.module_name(path)], package.encode(errors="replace")
-        return [other for other in named if package in other.parts or word in self._texts[other]]
+        return {other for other in named if package in other.parts or word in self._texts[other]}
 
     def _used(self, path: Path, names: set[str]) -> set[str]:
         is_starred = _STAR_IMPORT.search(data := self._texts[path])
