@@ -4,11 +4,9 @@ Anything else is an error that a user can act on.
 """
 
 import asyncio
-import contextlib
 import json
 import random
 import re
-import sysconfig
 import time
 from collections import Counter
 from dataclasses import replace
@@ -60,7 +58,6 @@ class ModelClient:
         self._failures = self._blocked_prompts = 0
         """They count the requests in a row that have failed, and those that have met a 403."""
         self._provider: Provider | None = None
-        self._starting = asyncio.Lock()
         self._allowed_at_once = float(settings.concurrency)
         """It halves at each sign of overload, and gains about one for each round of answers."""
         self._running, self._one_ended = 0, asyncio.Event()
@@ -97,12 +94,6 @@ class ModelClient:
             return replace(known, api="v1/messages")
         names_responses = re.search(r"/responses/?(\?|$)", self._settings.base_url or "")
         return replace(known, api="responses") if names_responses else known
-
-    async def prepare(self) -> None:
-        """Starts the provider, as the first request would. Its thread crawls while this one is busy."""
-        # Each request reports what is wrong.
-        with contextlib.suppress(EndpointError):
-            await self._started_provider()
 
     async def close(self) -> None:
         if self._provider:
@@ -178,15 +169,6 @@ class ModelClient:
         if changes:
             self._memo.keep(self._key(model), replace(self.dialect(model), **changes))
 
-    async def _started_provider(self) -> Provider:
-        """Starts the provider if need be, which sends nothing. Raises EndpointError."""
-        # An SDK's import reads these, and Python 3.11 shows other threads half of them while they first load.
-        sysconfig.get_config_vars()
-        async with self._starting:
-            if self._provider is None:
-                self._provider = await asyncio.to_thread(start_provider, self._settings, self._ask_editor)
-            return self._provider
-
     async def _complete(self, request: ModelRequest, budget: Budget) -> tuple[Completion, Hold]:
         """Returns whatever the model wrote, finished or not, and the room that it had."""
         outcome, hold = await self._try(request, budget)
@@ -261,7 +243,7 @@ class ModelClient:
             await self._one_ended.wait()
         self._running += 1
         try:
-            provider = await self._started_provider()
+            provider = self._provider = self._provider or start_provider(self._settings, self._ask_editor)
             async with budget.reserve(estimate_tokens(request.prompt.text()), request.reply_tokens) as hold:
                 outcome = await Exchange(self._settings, budget).run(provider, request, hold)
         except EndpointError as error:

@@ -195,7 +195,7 @@ class Stream:
         kind, choice = event.get("type"), _first_choice(event)
         if kind in _LAST_EVENTS:
             self.body, self.has_ended = event.get("response"), True
-        elif error := event if kind == "error" else event.get("error") or choice.get("error"):
+        elif error := event.get("error") or choice.get("error") or (kind == "error" and event):
             self.body, self.has_ended = {"error": error}, True
         elif isinstance(self.body, dict):
             # Messages gives some counts at the start and others at the end.
@@ -219,7 +219,7 @@ class Stream:
 
 
 def _merge(whole: dict[str, Any], delta: dict[str, Any]) -> None:
-    """The SDK's own merging joins every string, so it spoils a `role` or `format` that each piece repeats."""
+    """Joins only the texts that grow, since each piece may repeat a `role` or a `format`."""
     for name, value in delta.items():
         held = whole.get(name)
         if name in _GROWING and isinstance(held, str) and isinstance(value, str):

@@ -51,7 +51,7 @@ class _EditorModels:
 
 
 def start_provider(settings: Settings, ask_editor: AskEditor | None) -> Provider:
-    """It may be slow, and sends nothing. Raises EndpointError."""
+    """It sends nothing. Raises EndpointError."""
     if settings.provider in PROGRAMS:
         from reflect_lsp.model.agents import ClaudeCode, Codex
 

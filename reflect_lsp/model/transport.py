@@ -1,4 +1,4 @@
-"""Calls a provider on the web, through OpenAI's SDK or Anthropic's. Importing is slow, so it waits for a request."""
+"""Calls a provider on the web. The makers' SDKs would add nothing but most of a second, which their import takes."""
 
 import ipaddress
 import os
@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qs, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
@@ -20,19 +20,19 @@ from reflect_lsp.model.dialect import ModelRequest, OnText
 from reflect_lsp.model.errors import EndpointError, ModelError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import lookup
+from reflect_lsp.version import VERSION
 
 MAX_REPLY_BYTES = 2_000_000
 # A stream wraps each token in some 300 bytes.
 MAX_STREAM_BYTES = 64_000_000
 _ADDRESSES = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_MESSAGES_VERSION = "2026-10-21"
 _MOST_CHARACTERS_A_TOKEN = 8
 _ALWAYS_READ = 2000
 _LONGEST_PAGE = 1000
 _SECONDS_TO_CONNECT = 15
 _PROXIES = "(ALL|HTTPS?)_PROXY"
-_PLAIN_HEADERS = frozenset(
-    {"host", "accept", "content-type", "content-length", "user-agent", "connection", "anthropic-version"}
-)
+_ACCOUNT = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
 
 
 @dataclass
@@ -56,52 +56,27 @@ class WebApi:
     def __init__(self, settings: Settings) -> None:
         """Raises EndpointError when the environment allows no connection."""
         self._settings = settings
-        provider, api_key = settings.provider, settings.api_key
-        url = urlsplit(settings.base_url or _ADDRESSES[provider])
-        host, query = url.hostname or "", dict(parse_qsl(url.query, keep_blank_values=True))
+        url = urlsplit(settings.base_url or _ADDRESSES[settings.provider])
+        host = url.hostname or ""
         self._suspects = settings.named("base_url")
         if not is_loopback(host) and getproxies().keys() & {url.scheme, "all"} and not proxy_bypass(host):
             self._suspects += f" and {_variables(_PROXIES)}"
-        self._is_makers = settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL"))
-        self._credentials = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        if api_key and ("api-version" in query or host.endswith(".azure.com")):
-            self._credentials["api-key"] = api_key
         # Portals show the address of the operation, and people paste that.
-        path = re.sub(r"/(chat/completions|responses)/?$", "", url.path)
-        if provider == "anthropic":
-            import anthropic as sdk
-
-            self._credentials = {"x-api-key": api_key} if api_key else {}
-            path = re.sub(r"/v1(/messages)?/?$", "", path)
-        else:
-            import openai as sdk  # type: ignore[no-redef]
-        self._sdk: Any = sdk
-        """The two are generated alike, so the same calls serve both."""
-        # The SDK refuses an empty key, and given none it would look for one. Its retries stay off:
-        # each try needs room in the budget, and it would repeat `insufficient_quota` and miss an error in a 200.
-        self._client = self._sdk.AsyncClient(
-            base_url=url._replace(path=path, query="", fragment="").geturl(),
-            default_query=query,
-            api_key=api_key or "none",
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=_SECONDS_TO_CONNECT),
-            http_client=self._http_client(host),
-        )
+        operation = "v1(/messages)?" if settings.provider == "anthropic" else "chat/completions|responses"
+        self._url = url._replace(path=re.sub(f"(/({operation}))?/*$", "", url.path), fragment="")
+        is_azure = "api-version" in parse_qs(url.query) or host.endswith(".azure.com")
+        self._headers, self._client = _headers(settings, is_azure), _client_for(host)
 
     async def send(self, request: ModelRequest, on_text: OnText) -> Completion | ErrorReply:
-        sdk, path = self._sdk, f"/{request.dialect.api}"
+        url = self._url._replace(path=f"{self._url.path}/{request.dialect.api}").geturl()
         try:
-            events = await self._client.post(
-                path, body=request.body(), cast_to=object, stream=True, stream_cls=sdk.AsyncStream[object]
-            )
-            async with events:
-                response = events.response
+            async with self._client.stream(
+                "POST", url, json=request.body(), headers=self._headers
+            ) as response:
                 if _is_stream(response):
-                    return await self._follow(events, request.reply_tokens, on_text)
+                    return await self._follow(response, request.reply_tokens, on_text)
                 await response.aread()
-        except sdk.APIStatusError as error:
-            response = error.response
-        except (sdk.APIConnectionError, httpx2.HTTPError) as error:
+        except httpx2.HTTPError as error:
             return ErrorReply(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
         if response.status_code != 200:
             words = completions.error_words(parsed(response.text)) or response.text[:_LONGEST_PAGE]
@@ -111,23 +86,26 @@ class WebApi:
         return self._outcome(parsed(response.text))
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._client.aclose()
 
-    async def _follow(self, events: Any, reply_tokens: int, on_text: OnText) -> Completion | ErrorReply:
+    async def _follow(
+        self, response: httpx2.Response, limit: int, on_text: OnText
+    ) -> Completion | ErrorReply:
         stream, broke = Stream(), ""
-        room = max(reply_tokens * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ)
+        room = max(limit * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ)
         try:
-            async for event in events:
-                on_text(characters := stream.add(event))
+            async for sent in httpx2.EventSource(response, max_event_size=None):
+                if sent.data.startswith("[DONE]"):
+                    break
+                on_text(characters := stream.add(event := sent.data and sent.json()))
                 room -= characters
                 # A server may ignore the reply limit, and the caps count on it.
                 if room < 0:
                     stream.cut_off()
+                if room < 0 or lookup(event, "error"):
                     break
-        except (self._sdk.APIConnectionError, httpx2.HTTPError):
+        except httpx2.HTTPError:
             broke = "the connection was dropped"
-        except self._sdk.APIError as error:
-            stream.add({"error": lookup(error.body, "error") or error.body})
         except (ValueError, RecursionError):
             broke = "an event is not JSON"
         if (broke or not stream.has_ended) and not completions.error_inside(stream.body):
@@ -142,38 +120,54 @@ class WebApi:
         advice = f"is {self._settings.named('base_url')} right, with its /v1?"
         return completions.error_inside(body) or completion or ErrorReply(200, advice)
 
-    def _http_client(self, host: str) -> httpx2.AsyncClient:
-        try:
-            return httpx2.AsyncClient(
-                # A redirect would send the code to an address that the user never named.
-                follow_redirects=False,
-                event_hooks={"request": [self._on_request], "response": [self._on_response]},
-                # Given a transport, httpx reads no proxy from the environment.
-                transport=httpx2.AsyncHTTPTransport() if is_loopback(host) else None,
-            )
-        except ImportError:
-            advice = "install `socksio` beside reflect-lsp, or name an http:// proxy"
-            raise EndpointError(f"{_variables(_PROXIES)} names a SOCKS proxy; {advice}") from None
-        except OSError as error:
-            advice = f"check {_variables('SSL_CERT_.*')}"
-            raise EndpointError(f"no certificates can be read ({error}); {advice}") from None
-        except (ValueError, httpx2.InvalidURL):
-            raise EndpointError(f"the proxy's address is not valid; check {_variables(_PROXIES)}") from None
 
-    async def _on_request(self, request: httpx2.Request) -> None:
-        # The SDKs add the likes of OPENAI_ORG_ID and ANTHROPIC_CUSTOM_HEADERS for any address.
-        if not self._is_makers:
-            for name in set(request.headers) - _PLAIN_HEADERS:
-                del request.headers[name]
-        for name, value in self._credentials.items():
-            request.headers.setdefault(name, value)
-        # The cap counts bytes on the wire, so they must not expand.
-        request.headers["accept-encoding"] = "identity"
+def _headers(settings: Settings, is_azure: bool) -> httpx2.Headers:
+    provider, key = settings.provider, settings.api_key
+    # The cap counts bytes on the wire, so they must not expand.
+    headers = {
+        "accept": "application/json",
+        "accept-encoding": "identity",
+        "user-agent": f"reflect-lsp/{VERSION}",
+    }
+    if provider == "anthropic":
+        headers |= {"anthropic-version": _MESSAGES_VERSION, "x-api-key": key or ""}
+    elif key:
+        headers |= {"authorization": f"Bearer {key}", "api-key": key if is_azure else ""}
+    # The variables of a maker's SDK serve only for the address that it would call.
+    if settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL")):
+        headers |= {
+            header: os.environ.get(name, "") for name, header in _ACCOUNT.items() if provider == "openai"
+        }
+        headers |= re.findall(
+            r"([^\s:]+) *: *(.*\S)", os.environ.get(f"{provider.upper()}_CUSTOM_HEADERS", "")
+        )
+    return httpx2.Headers({name: value for name, value in headers.items() if value}, encoding="utf-8")
 
-    async def _on_response(self, response: httpx2.Response) -> None:
-        if isinstance(response.stream, httpx2.AsyncByteStream):
-            most = MAX_STREAM_BYTES if _is_stream(response) else MAX_REPLY_BYTES
-            response.stream = _Capped(response.stream, most)
+
+def _client_for(host: str) -> httpx2.AsyncClient:
+    try:
+        return httpx2.AsyncClient(
+            timeout=httpx2.Timeout(None, connect=_SECONDS_TO_CONNECT),
+            # A redirect would send the code to an address that the user never named.
+            follow_redirects=False,
+            event_hooks={"response": [_cap]},
+            # Given a transport, httpx reads no proxy from the environment.
+            transport=httpx2.AsyncHTTPTransport() if is_loopback(host) else None,
+        )
+    except ImportError:
+        advice = "install `socksio` beside reflect-lsp, or name an http:// proxy"
+        raise EndpointError(f"{_variables(_PROXIES)} names a SOCKS proxy; {advice}") from None
+    except OSError as error:
+        advice = f"check {_variables('SSL_CERT_.*')}"
+        raise EndpointError(f"no certificates can be read ({error}); {advice}") from None
+    except (ValueError, httpx2.InvalidURL):
+        raise EndpointError(f"the proxy's address is not valid; check {_variables(_PROXIES)}") from None
+
+
+async def _cap(response: httpx2.Response) -> None:
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        most = MAX_STREAM_BYTES if _is_stream(response) else MAX_REPLY_BYTES
+        response.stream = _Capped(response.stream, most)
 
 
 def is_loopback(host: str) -> bool:
@@ -200,16 +194,14 @@ def _retry_after(headers: httpx2.Headers) -> float:
 
 
 def _why_unreached(error: BaseException) -> str:
-    """Returns why a connection failed. Raises ModelError where another try cannot help."""
+    """Returns why a connection failed. Raises EndpointError where another try cannot help."""
     cause: BaseException | None = error
     while cause:
-        if isinstance(cause, ModelError):
-            raise cause from None
         if isinstance(cause, ssl.SSLCertVerificationError):
             advice = "set SSL_CERT_FILE to a PEM file that holds your company's CA"
             raise EndpointError(f"the server's certificate is not trusted ({cause.verify_message}); {advice}")
         cause = cause.__cause__ or cause.__context__
-    return str(error.__cause__ or error) or "the connection was dropped"
+    return str(error) or "the connection was dropped"
 
 
 def _variables(pattern: str) -> str:

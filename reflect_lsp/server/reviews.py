@@ -21,7 +21,6 @@ from reflect_lsp.server.editor import Progress, is_left_to
 from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Result, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings import has_tools
-from reflect_lsp.settings.loading import PLANS
 from reflect_lsp.text import Snapshot, Span, Unit
 
 Cause = Refresh | Literal["save", "auto-save", "demand"]
@@ -151,9 +150,6 @@ class Reviews:
             if document.is_open and session.results.of(document.uri).findings:
                 preparing = Actions(session, document).prepare_fixes()
                 session.tasks.start(document.uri, "preparation of fixes", preparing)
-            # An SDK takes a second to import, which the first save would wait for. An agent would be started.
-            if may_spend and project.has_model and project.model and settings.provider not in PLANS:
-                session.tasks.start(SERVER, "loading of the model's SDK", project.model.prepare())
             if cause not in ("free", "rerun"):
                 self._learn_from_edits(document, project, report)
                 self._point_elsewhere(document, project)

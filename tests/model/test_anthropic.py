@@ -1,4 +1,4 @@
-"""The Messages API, through Anthropic's SDK."""
+"""Anthropic's Messages API."""
 
 import json
 import subprocess
@@ -89,6 +89,7 @@ def test_each_makers_key_goes_only_to_its_own_address(project, native, monkeypat
     monkeypatch.delenv("REFLECT_BASE_URL")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", native.address)
     project.review()
+    assert native.requests[1].headers["anthropic-version"] == "2026-10-21"
     assert native.requests[1].headers["x-api-key"] == "theirs-ANTHROPIC_API_KEY"
     assert "theirs-OPENAI" not in str(native.requests[1].headers)
 
@@ -99,7 +100,7 @@ def test_it_needs_a_model(project, monkeypatch):
     assert run.code == 2 and "`anthropic` needs a model: set REFLECT_MODEL" in run.err
 
 
-def test_only_its_own_sdk_is_loaded_and_none_for_a_review_that_is_cached(project):
-    code = "import sys, reflect_lsp; reflect_lsp.review('a.py'); print(*{'anthropic', 'openai'} & set(sys.modules))"
+def test_the_http_client_is_not_loaded_for_a_review_that_is_cached(project):
+    code = "import sys, reflect_lsp; reflect_lsp.review('a.py'); print(*{'httpx2'} & set(sys.modules))"
     runs = [subprocess.run([sys.executable, "-c", code], capture_output=True, text=True) for _ in range(2)]
-    assert [run.stdout for run in runs] == ["anthropic\n", "\n"]
+    assert [run.stdout for run in runs] == ["httpx2\n", "\n"]

@@ -1,9 +1,7 @@
-"""What servers and models do wrong, through the real SDK."""
+"""What servers and models do wrong."""
 
 import os
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -198,18 +196,13 @@ def test_openais_variables_reach_no_other_endpoint(project, model, monkeypatch, 
     assert headers.get("authorization") == (key and f"Bearer {key}")
 
 
-def test_pythons_own_settings_are_not_first_loaded_by_the_sdks_thread(project, model):
-    """ruff and ty find their programs by them, and would crash on half of them."""
-    project.write("a.sql", "SELECT 1;\n")
-    code = """
-import sysconfig, threading, reflect_lsp
-load, callers = sysconfig.get_config_vars, []
-sysconfig.get_config_vars = lambda *names: callers.append(threading.current_thread().name) or load(*names)
-reflect_lsp.review("a.sql")
-print(callers[0])
-"""
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert (run.stdout, len(model.requests)) == ("MainThread\n", 1)
+def test_openais_account_and_headers_go_to_the_address_of_its_own_variable(project, model, monkeypatch):
+    monkeypatch.delenv("REFLECT_BASE_URL")
+    for name, value in (OPENAI | {"OPENAI_BASE_URL": model.url}).items():
+        monkeypatch.setenv(name, value)
+    project.review()
+    headers = {name.lower(): value for name, value in model.requests[0].headers.items()}
+    assert [headers[name] for name in ("openai-organization", "openai-project", "x-team")] == ["theirs"] * 3
 
 
 def test_openais_variables_serve_when_ours_are_unset_and_a_key_alone_sends_nothing(

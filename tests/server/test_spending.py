@@ -250,19 +250,6 @@ async def test_a_saves_review_goes_on_when_its_file_is_closed_and_opened_again(p
         assert len(model.requests) == 1
 
 
-async def test_the_sdk_loads_before_the_first_save_and_nothing_is_sent_for_it(
-    project, model, tmp_path, monkeypatch
-):
-    loaded = tmp_path / "loaded"
-    hook = f"lambda event, args: event == 'import' and args[0] == 'openai' and open({str(loaded)!r}, 'w').close()"
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.addaudithook({hook})\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    async with editing(project) as editor:
-        await editor.open("small.py", SMALL)
-        await editor.until(loaded.exists)
-    assert model.requests == []
-
-
 async def test_a_quick_fix_is_not_that_of_typing_which_closing_the_file_discarded(project, model):
     text = 'def one(a):\n    return a is "x"\n'
     gate = model.hold("critique")

@@ -1,4 +1,4 @@
-"""A scripted OpenAI-compatible server on loopback, reached through the real SDK."""
+"""A scripted OpenAI-compatible server on loopback."""
 
 import contextlib
 import json

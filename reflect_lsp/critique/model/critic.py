@@ -15,7 +15,6 @@ from reflect_lsp.critique.tools import TOOLS
 from reflect_lsp.findings import SYNTAX_ERROR, Estimate, Failure, Finding, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import estimate_tokens
-from reflect_lsp.processes import together
 
 _LONGEST_UNIT = 100_000
 _FOR_UNITS = 0.85
@@ -52,9 +51,7 @@ class ModelReview:
             planner = _Planner(await ModelScope.of(context, job), self._reports.put_nowait, bool(job.budget))
             async for batch in planner.batches():
                 if context.model:
-                    # The provider loads while a language server looks for the neighbours.
-                    request, _ = await together(planner.request(batch), context.model.prepare())
-                    sent.append(asyncio.create_task(planner.send(request)))
+                    sent.append(asyncio.create_task(planner.send(await planner.request(batch))))
                     total += len(batch)
             self.planned.set()
             job.listeners.on_progress(done, total)
