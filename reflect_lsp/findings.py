@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
@@ -17,7 +18,7 @@ Category = Literal[
 Method = Literal["analysis", "run", "opinion"]
 """A critic reads the code, runs it, or asks a model."""
 Since = Literal["change", "before"]
-_Counts = TypeVar("_Counts", "Ran", "Estimate")
+_Counts = TypeVar("_Counts", "Ran", "Estimate", "Usage")
 FailureKind = Literal["error", "usage", "budget", "daily-cap", "deadline", "refusal"]
 CheckStatus = Literal["passed", "failed", "not-run"]
 
@@ -263,7 +264,7 @@ class Usage:
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+        return _added(self, other)
 
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, f.name) - getattr(other, f.name) for f in fields(self)))
@@ -344,6 +345,8 @@ class Report:
         critics: dict[Path, set[str]] = {}
         for file in (file for report in reports for file in report.reviewed):
             critics.setdefault(file.path, set()).update(file.by)
+        ran = [report.ran for report in reports if report.ran]
+        estimates = [report.estimate for report in reports if report.estimate]
         return Report(
             tuple(finding for report in reports for finding in report.findings),
             tuple(replace(failure, symbols=tuple(symbols)) for failure, symbols in left.items()),
@@ -354,8 +357,8 @@ class Report:
             tuple(finding for report in reports for finding in report.fixed),
             sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
-            ran=_total([report.ran for report in reports if report.ran]),
-            estimate=_total([report.estimate for report in reports if report.estimate]),
+            ran=reduce(_added, ran) if ran else None,
+            estimate=reduce(_added, estimates) if estimates else None,
             untested=tuple(unit for report in reports for unit in report.untested),
             is_run_due=any(report.is_run_due for report in reports),
             reviewed=tuple(Reviewed(path, tuple(sorted(by))) for path, by in critics.items()),
@@ -364,9 +367,8 @@ class Report:
         )
 
 
-def _total(counts: Sequence[_Counts]) -> _Counts | None:
-    """Adds some counts up, field by field."""
-    return type(counts[0])(*map(sum, zip(*map(astuple, counts), strict=True))) if counts else None
+def _added(one: _Counts, other: _Counts) -> _Counts:
+    return type(one)(*(getattr(one, f.name) + getattr(other, f.name) for f in fields(one)))
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

@@ -20,6 +20,7 @@ from reflect_lsp.jobs import Task
 from reflect_lsp.languages import Setup
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
+from reflect_lsp.processes import together
 from reflect_lsp.repo import Change, History, Revision, StoredTree, Tree
 from reflect_lsp.repo.work_tree import typed_matcher, without_foreign
 from reflect_lsp.settings import Settings, has_tools, known_for, places
@@ -266,10 +267,10 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         """Works out `change`, and reports what the user should know of it. Raises UsageError and ToolError."""
         request, history = self.request, self._history(_top_of(paths))
         head = await history.index() if request.staged else history.work_tree()
-        change = await history.change(head, request.diff, self._was_reviewed)
+        changing = history.change(head, request.diff, self._was_reviewed)
+        change, unknown = await together(changing, history.repository.untracked())
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
-        unknown = await history.repository.untracked()
         untracked = [path for path in unknown if not path.is_dir()]
         absent: list[Path] = []
         if request.staged:

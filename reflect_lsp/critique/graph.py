@@ -294,16 +294,21 @@ class CodeGraph:
         found = await head.mentioning(self.folder, [name])
         return sorted((p for p in found if p != path and head.grammar_of(p) is grammar), key=remoteness)
 
+    async def untracked(self) -> list[Path]:
+        """Only a save needs them. It asks early, since git takes about as long as the index's first answers."""
+        if self._untracked is None and self._is_save and (await self.context.change()).base:
+            self._untracked = await Repository(self.head.top).untracked()
+        return self._untracked or []
+
     async def _state_beside(self, path: Path | None) -> str | None:
         """Returns a digest that changes with any file of the repository but one, or None outside git."""
         head, change = self.head, await self.context.change()
         if change.base is None:
             return None
-        if self._untracked is None:
-            self._untracked = await Repository(head.top).untracked()
+        untracked = await self.untracked()
         stamps = (
             f"{other} {digest(head.buffers[other].data) if other in head.buffers else head.tree.stamp(other)}"
-            for other in sorted({*change.moves, *self._untracked} - {path})
+            for other in sorted({*change.moves, *untracked} - {path})
         )
         return digest(str(self.folder), str(change.base.tree.commit), *stamps)
 

@@ -7,6 +7,7 @@ from itertools import accumulate, chain, zip_longest
 
 from reflect_lsp.critique.graph import CodeGraph, Effort, Link, link_to, members, owner_of, statement_rows
 from reflect_lsp.languages import grouped
+from reflect_lsp.processes import together
 from reflect_lsp.text import FileUnit, Snapshot, Span
 
 _MOST_REFERENCES = 60
@@ -74,7 +75,8 @@ async def neighbours_of(
     # The index reads a file anew each time that it is asked, so it is asked once for all of a file's units.
     for file in dict.fromkeys(subject.own.snapshot for subject in subjects if room >= _LEAST_ROOM):
         of_file = (subject for subject in subjects if subject.own.snapshot is file)
-        await graph.places([(file, span) for subject in of_file for span in subject.references])
+        sites = [(file, span) for subject in of_file for span in subject.references]
+        await together(graph.places(sites), graph.untracked())
     effort = Effort(packages=_MOST_PACKAGES)
     searches = {subject.own: _search(graph, subject, effort) for subject in subjects}
     found: dict[FileUnit, Neighbour] = {}
