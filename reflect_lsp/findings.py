@@ -1,9 +1,8 @@
 """Defines what a review says: findings, their fixes, and the report that holds them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
 from typing import Literal, TypeVar, get_args
@@ -369,14 +368,3 @@ class Report:
 
 def _added(one: _Counts, other: _Counts) -> _Counts:
     return type(one)(*(getattr(one, f.name) + getattr(other, f.name) for f in fields(one)))
-
-
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """Gives the first few for a message, and counts the rest."""
-    more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    close = get_close_matches(name.lower(), list(known), n=1)
-    return f"; did you mean `{close[0]}`?" if close else ""

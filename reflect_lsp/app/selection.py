@@ -7,13 +7,13 @@ from pathlib import Path
 from reflect_lsp.app.languages import known_in
 from reflect_lsp.app.project import Projects
 from reflect_lsp.app.request import selected
-from reflect_lsp.findings import Failure, Report, Reviewed, Skipped, listed
+from reflect_lsp.findings import Failure, Report, Reviewed, Skipped
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose, why_never_read
 from reflect_lsp.repo.work_tree import without_foreign
 from reflect_lsp.settings import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.text import UnreadableError
+from reflect_lsp.text import UnreadableError, listed
 from reflect_lsp.text.snapshot import UnsupportedError
 
 _EXCLUDED = "it is excluded from review"

@@ -22,11 +22,8 @@ _MODULES = {
     **dict.fromkeys(("review", "refine"), "review"),
     **dict.fromkeys(("mcp", "hook"), "agents"),
     **dict.fromkeys(("prove", "dismiss", "baseline"), "triage"),
-    "comment": "comment",
-    "critics": "critics",
     **dict.fromkeys(("stats", "cache"), "stores"),
-    "eval": "critics",
-    "doctor": "doctor",
+    **{name: name for name in ("comment", "critics", "eval", "doctor")},
 }
 
 

@@ -22,7 +22,7 @@ from reflect_lsp.repo import Change
 from reflect_lsp.report import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.store.database import cache_key
+from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import inert
 
 _TELL_THE_USER, _SEND_BACK = 1, 2

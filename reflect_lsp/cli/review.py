@@ -18,7 +18,7 @@ from reflect_lsp.app.request import Request, Shard
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
-from reflect_lsp.findings import SEVERITIES, Estimate, Failure, Report, UsageError, did_you_mean
+from reflect_lsp.findings import SEVERITIES, Estimate, Failure, Report, UsageError
 from reflect_lsp.model.agent_programs import offer
 from reflect_lsp.repo import WorkTree
 from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render, shown_path
@@ -29,7 +29,7 @@ from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store import dismissals
 from reflect_lsp.store.writing import WriteError, replace_file
-from reflect_lsp.text import Masker, inert
+from reflect_lsp.text import Masker, did_you_mean, inert
 from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES
 
 _STDIN = "-"

@@ -13,7 +13,8 @@ from reflect_lsp.cli.terminal import echo, say
 from reflect_lsp.critique.learning import statistics
 from reflect_lsp.report import counted
 from reflect_lsp.settings.places import absolute, cache_folder, find_root, state_folder
-from reflect_lsp.store.database import SIZE_LIMIT, Cache, Memory
+from reflect_lsp.store.cache import SIZE_LIMIT, Cache
+from reflect_lsp.store.memory import Memory
 
 _DISMISSALS_FOR_A_PROPOSAL = 8
 

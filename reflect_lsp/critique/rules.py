@@ -13,13 +13,13 @@ from pathlib import Path
 from string import Template
 from typing import Any, Literal
 
-from reflect_lsp.findings import CATEGORIES, RUN_RULES, Category, Failure, Finding, Severity, did_you_mean
+from reflect_lsp.findings import CATEGORIES, RUN_RULES, Category, Failure, Finding, Severity
 from reflect_lsp.languages import ANY_OTHER
 from reflect_lsp.repo import Revision
 from reflect_lsp.repo.work_tree import typed_matcher
 from reflect_lsp.settings import CRITIC_NAMES, RuleSetting, Settings
 from reflect_lsp.settings.files import Files, TableError, decode_text, folded, parse_toml, read_table
-from reflect_lsp.text import Grammar
+from reflect_lsp.text import Grammar, did_you_mean
 from reflect_lsp.text.syntax import BadQueryError
 
 FOLDER = Path(".reflect", "critics")

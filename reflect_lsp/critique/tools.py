@@ -9,13 +9,13 @@ from string import Template
 
 from reflect_lsp.critique.context import Context, Critic, Reports
 from reflect_lsp.critique.rules import MATCH, Rule
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Evidence, Failure, Finding, Report, Reviewed, listed
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Evidence, Failure, Finding, Report, Reviewed
 from reflect_lsp.jobs import Job
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, grouped
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import ToolError, together
-from reflect_lsp.text import Edit, Patch, Snapshot, Span
+from reflect_lsp.text import Edit, Patch, Snapshot, Span, listed
 from reflect_lsp.text.spans import indentation
 
 MISSING_PACKAGE = "missing-package"

@@ -13,8 +13,9 @@ from reflect_lsp.execution.blame import Blame, Cause, product_of
 from reflect_lsp.execution.reruns import AT_THE_BASE, FailedTest, compare_with_base, confirmed, recurrence
 from reflect_lsp.execution.results import CRITIC, KINDS, Place, RunRequest, SuiteResult, TestReport, clipped
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
-from reflect_lsp.findings import FAILING_TEST, Evidence, Failure, Finding, Related, Report, Reviewed, listed
+from reflect_lsp.findings import FAILING_TEST, Evidence, Failure, Finding, Related, Report, Reviewed
 from reflect_lsp.repo.git import is_pointer
+from reflect_lsp.text import listed
 
 _MOST_DIAGNOSED = 6
 _MOST_EARLY_TRIES = 3

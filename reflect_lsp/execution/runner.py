@@ -14,12 +14,12 @@ from reflect_lsp.execution.proving import ProofCode, ProofJudge, script_output, 
 from reflect_lsp.execution.reruns import rerun
 from reflect_lsp.execution.results import CRITIC, NEVER_RUN, NotCachedError, RunError, TestId, TestReport
 from reflect_lsp.execution.testbed import Adapter, RunScope, Testbed, is_prose_or_metadata
-from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report, listed
+from reflect_lsp.findings import Candidate, Check, Declined, Failure, Finding, Report
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change
 from reflect_lsp.settings import KNOWN
-from reflect_lsp.text import Patch, Snapshot
+from reflect_lsp.text import Patch, Snapshot, listed
 
 COMMAND = "test-command"
 """This adapter runs files of any language. Each other one has the name of its language."""

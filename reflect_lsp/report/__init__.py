@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report, Usage, listed
+from reflect_lsp.findings import GROUNDS, SEVERITIES, UNANCHORED, Failure, Finding, Report, Usage
 from reflect_lsp.settings.places import absolute, find_repository
-from reflect_lsp.text import inert
+from reflect_lsp.text import inert, listed
 
 if TYPE_CHECKING:
     from reflect_lsp.fix.refine import Refinement, StopReason

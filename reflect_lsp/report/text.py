@@ -8,10 +8,10 @@ from unicodedata import combining, east_asian_width
 
 from click import style
 
-from reflect_lsp.findings import GROUNDS, NO_GROUNDS, Evidence, Failure, Finding, listed
+from reflect_lsp.findings import GROUNDS, NO_GROUNDS, Evidence, Failure, Finding
 from reflect_lsp.report import Summary, shown_path
 from reflect_lsp.report.escaping import for_logs
-from reflect_lsp.text import FileEdits, Masker, Span, inert, shortened
+from reflect_lsp.text import FileEdits, Masker, Span, inert, listed, shortened
 from reflect_lsp.text.spans import line_edits
 
 _COLOURS = {"critical": "red", "major": "yellow", "minor": "blue"}

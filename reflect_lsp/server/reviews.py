@@ -10,7 +10,7 @@ from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.dismissals import is_ignored
 from reflect_lsp.critique.driver import Review, analyse
 from reflect_lsp.critique.matching import MODEL, RUN, brought_in, critic_of, is_unjudged, placed, silenced
-from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Failure, Finding, Report, listed
+from reflect_lsp.findings import SYNTAX_ERROR, UNANCHORED, Failure, Finding, Report
 from reflect_lsp.fix.verifier import direct_users
 from reflect_lsp.jobs import Job, Listeners, Target
 from reflect_lsp.report import counted
@@ -21,7 +21,7 @@ from reflect_lsp.server.editor import Progress, is_left_to
 from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Result, Session, sentence_of
 from reflect_lsp.server.workspace import OpenProject
 from reflect_lsp.settings import has_tools
-from reflect_lsp.text import Snapshot, Span, Unit
+from reflect_lsp.text import Snapshot, Span, Unit, listed
 
 Cause = Refresh | Literal["save", "auto-save", "demand"]
 _MOST_NAMED = 3

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
 
-from reflect_lsp.findings import did_you_mean
+from reflect_lsp.text import did_you_mean
 
 _PASTED = {"\xa0": "a no-break space", "“": "curly quotes", "‘": "curly quotes", "```": "a Markdown fence"}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}

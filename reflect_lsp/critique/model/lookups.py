@@ -15,7 +15,6 @@ from reflect_lsp.critique.model.prompts import Line, fenced, fitting, plain, sec
 from reflect_lsp.critique.model.replies import LOOKUP_KINDS, MOST_LOOKUPS, Critique, Question, Verdict
 from reflect_lsp.critique.model.scope import Input, ModelScope
 from reflect_lsp.critique.neighbours import excerpt
-from reflect_lsp.findings import listed
 from reflect_lsp.model.budget import estimate_tokens
 from reflect_lsp.model.conversation import Answer, Prompt, Role, Turn
 from reflect_lsp.model.errors import TooLongError
@@ -23,7 +22,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.file_kinds import holds_credentials, why_never_read
 from reflect_lsp.settings import known_for
 from reflect_lsp.settings.places import has_marks, holds_home
-from reflect_lsp.text import FileUnit, Masker, Snapshot, shortened
+from reflect_lsp.text import FileUnit, Masker, Snapshot, listed, shortened
 
 R = TypeVar("R", bound=Critique | Verdict)
 Matches = Mapping[Snapshot, Sequence[int]]

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reflect_lsp.findings import listed
 from reflect_lsp.languages import Diagnostics, Pass, Place, Setup, Site, Toolchain, grouped
 from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision, Tree
 from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository, holds_home
-from reflect_lsp.text import Snapshot
+from reflect_lsp.text import Snapshot, listed
 
 _FILES_NAMED = 3
 _MOST_SERVERS = 4

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from reflect_lsp.execution.results import Executed, SuiteResult, TestReport
 from reflect_lsp.execution.testbed import RunScope, Tested
-from reflect_lsp.findings import Ran, listed
+from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.runner.connection import Worker, loading_report, report_of
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import TRACED, Example, ExampleResult, Outcome, ResultStore
-from reflect_lsp.text import MODULE, FileUnit, Unit
+from reflect_lsp.text import MODULE, FileUnit, Unit, listed
 
 _WORTH_A_WORKER = 1.0
 _UNKNOWN_TEST = 0.05

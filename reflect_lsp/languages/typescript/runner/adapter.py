@@ -13,7 +13,6 @@ from importlib.resources import files
 from pathlib import Path
 
 from reflect_lsp.execution.results import RunRequest, SuiteResult, TestReport
-from reflect_lsp.findings import listed
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.running.layout import ALL_UNDER, TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import Installation, Stage, ask_program, blocked
@@ -21,6 +20,7 @@ from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
 from reflect_lsp.languages.typescript.packages import MANIFEST, SUFFIXES
 from reflect_lsp.languages.typescript.runner import events
 from reflect_lsp.languages.typescript.runner.packages import JEST, NODE, VITEST, NodeCommand, NodePackages
+from reflect_lsp.text import listed
 
 _REPORTERS = {VITEST: "vitest.mjs", JEST: "jest.cjs", NODE: "node.mjs"}
 _PROGRAMS = {VITEST: "vitest/vitest.mjs", JEST: "jest/bin/jest.js"}
