@@ -171,6 +171,10 @@ class Finding:
     """This test reproduced it."""
     failing: tuple[tuple[str, str], ...] = ()
     """A fix has to make these tests of the project pass. Each is given by its suite and its name."""
+    symptoms: tuple[str, ...] = field(default=(), repr=False)
+    """Each is a hash of a test that it reports, and of how that test fails."""
+    parts: tuple["Finding", ...] = field(default=(), repr=False, compare=False)
+    """It is shown in place of these findings, which each have an id of their own."""
 
     def with_fix(self, fix: Fix | None) -> "Finding":
         return replace(self, fix=fix)

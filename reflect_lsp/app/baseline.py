@@ -7,16 +7,20 @@ from pathlib import Path
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import DismissalIndex, dismissal_of, statement_key
-from reflect_lsp.findings import RUN_RULES, SYNTAX_ERROR, Report
+from reflect_lsp.findings import RUN_RULES, SYNTAX_ERROR, Finding, Report
 from reflect_lsp.languages import grouped
 from reflect_lsp.store.dismissals import FILE, Dismissal, update_dismissals
 from reflect_lsp.store.writing import replace_file
 
 
+def _unfolded(report: Report) -> list[Finding]:
+    return [part for finding in report.findings for part in finding.parts or [finding]]
+
+
 def new_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
     """Gives a dismissal for each finding, by the root of its project."""
     entries: dict[Path, list[Dismissal]] = {}
-    for finding in report.findings:
+    for finding in _unfolded(report):
         assert finding.path is not None
         project = batch.projects.owner_of(finding.path)
         entry = dismissal_of(finding, project.relative(finding.path), "baseline")
@@ -45,7 +49,7 @@ def stale_entries(batch: Batch, report: Report) -> dict[Path, list[Dismissal]]:
 def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
     entries, root = project.dismissed.entries, project.root
     index = DismissalIndex(entries, lambda _, old: bool(old) and not (root / old).exists())
-    findings = grouped(report.findings, lambda finding: finding.path)
+    findings = grouped(_unfolded(report), lambda finding: finding.path)
     unsure = {failure.path for failure in report.failures}
     unsure |= {finding.path for finding in report.findings if finding.rule == SYNTAX_ERROR}
 
@@ -56,7 +60,8 @@ def _stale(batch: Batch, project: Project, report: Report) -> list[Dismissal]:
         is_on = project.rulebook.setting(entry.rule) != "off" and None not in unsure
         return is_on and not entry.statement and (has_run or bool(rule and not rule.principle))
 
-    kept: set[Dismissal] = set()
+    symptoms = {symptom for finding in _unfolded(report) for symptom in finding.symptoms}
+    kept = {entry for entry in entries if not symptoms.isdisjoint(entry.symptoms)}
     checked: set[str] = set()
     for snapshot in (target.snapshot for target in batch.reviewed):
         if snapshot.path and batch.projects.owner_of(snapshot.path) is project:

@@ -25,6 +25,8 @@ class Dismissal:
     """A model's finding that no test had proved has this hash of its message."""
     shape: str = ""
     """It is a hash of the statement as any formatter leaves it, and of the occurrence."""
+    symptoms: tuple[str, ...] = ()
+    """A run's finding has these hashes of its failures, which another review may blame on another statement."""
     reason: str = ""
     version: int = FORMAT
 
@@ -56,7 +58,7 @@ def _parse(line: str) -> Dismissal:
 
 
 def _line(entry: Dismissal) -> str:
-    table = {key: value for key, value in asdict(entry).items() if value or key != "claim"}
+    table = {key: value for key, value in asdict(entry).items() if value or key not in ("claim", "symptoms")}
     return json.dumps(table, ensure_ascii=False)
 
 
