@@ -20,7 +20,7 @@ from reflect_lsp.model.completions import Completion, ErrorReply, delta_text, pa
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.dialect import BOUNDS, ModelRequest, OnText, without
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
-from reflect_lsp.processes import stop
+from reflect_lsp.processes import ToolError, run, stop
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import lookup
 
@@ -169,6 +169,7 @@ class ClaudeCode(Agent):
 class Codex(Agent):
     _LOGIN = "codex login"
     _OLDEST = (0, 177)
+    _is_recent = False
     _BARE = (
         *("exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox=read-only"),
         *("--ignore-user-config", "--ignore-rules"),
@@ -193,18 +194,22 @@ class Codex(Agent):
         r"\b404\b|model is not supported": 404,
     }
 
-    def __init__(self, settings: Settings) -> None:
+    async def send(self, request: ModelRequest, on_text: OnText) -> Completion:
+        if not self._is_recent:
+            await self._check_version()
+        return await super().send(request, on_text)
+
+    async def _check_version(self) -> None:
         """An older Codex passes over the switches that it does not know, and would keep its tools."""
-        super().__init__(settings)
-        command = [self._path, "--version"]
         try:
-            ran = subprocess.run(command, cwd=self._folder.name, input=b"", capture_output=True, timeout=60)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise EndpointError(f"Codex could not be started: {error}") from None
-        if not (version := re.search(r"(\d+)\.(\d+)", ran.stdout.decode(errors="replace"))):
+            ran = await run([self._path, "--version"], cwd=Path(self._folder.name), timeout=60)
+        except ToolError as error:
+            raise EndpointError(str(error)) from None
+        if not (version := re.search(r"(\d+)\.(\d+)", ran.output.decode(errors="replace"))):
             raise EndpointError("Codex could not be started: `codex --version` gives no version")
         if (int(version[1]), int(version[2])) < self._OLDEST:
             raise self._too_old("{}, where {}.{} is needed".format(version[0], *self._OLDEST))
+        self._is_recent = True
 
     def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
         schema = system.with_name("schema.json")

@@ -1,15 +1,16 @@
 """Calls a provider on the web. The makers' SDKs would add nothing but most of a second, which their import takes."""
 
+import asyncio
 import ipaddress
 import os
 import re
 import ssl
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import httpx2
@@ -31,25 +32,9 @@ _MOST_CHARACTERS_A_TOKEN = 8
 _ALWAYS_READ = 2000
 _LONGEST_PAGE = 1000
 _SECONDS_TO_CONNECT = 15
+_SECONDS_TO_CLOSE = 0.1
 _PROXIES = "(ALL|HTTPS?)_PROXY"
-_ACCOUNT = {"OPENAI_ORG_ID": "openai-organization", "OPENAI_PROJECT_ID": "openai-project"}
-
-
-@dataclass
-class _Capped(httpx2.AsyncByteStream):
-    stream: httpx2.AsyncByteStream
-    most: int
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self.stream:
-            size += len(chunk)
-            if size > self.most:
-                raise ModelError(f"the reply is larger than the limit of {self.most // 1_000_000} MB")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self.stream.aclose()
+_STREAM = "text/event-stream"
 
 
 class WebApi:
@@ -62,42 +47,43 @@ class WebApi:
         if not is_loopback(host) and getproxies().keys() & {url.scheme, "all"} and not proxy_bypass(host):
             self._suspects += f" and {_variables(_PROXIES)}"
         # Portals show the address of the operation, and people paste that.
-        operation = "v1(/messages)?" if settings.provider == "anthropic" else "chat/completions|responses"
-        self._url = url._replace(path=re.sub(f"(/({operation}))?/*$", "", url.path), fragment="")
-        is_azure = "api-version" in parse_qs(url.query) or host.endswith(".azure.com")
-        self._headers, self._client = _headers(settings, is_azure), _client_for(host)
+        path = re.sub(r"(/chat/completions|/responses)?/*$", "", url.path)
+        path = re.sub(r"/v1(/messages)?$", "", path) if settings.provider == "anthropic" else path
+        self._url = url._replace(path=path, fragment="")
+        is_azure = "api-version=" in url.query or host.endswith(".azure.com")
+        self._client = _client_for(host, _headers(settings, is_azure))
 
     async def send(self, request: ModelRequest, on_text: OnText) -> Completion | ErrorReply:
         url = self._url._replace(path=f"{self._url.path}/{request.dialect.api}").geturl()
         try:
-            async with self._client.stream(
-                "POST", url, json=request.body(), headers=self._headers
-            ) as response:
-                if _is_stream(response):
+            async with self._client.stream("POST", url, json=request.body()) as response:
+                if response.is_success and _STREAM in response.headers.get("content-type", ""):
                     return await self._follow(response, request.reply_tokens, on_text)
-                await response.aread()
-        except httpx2.HTTPError as error:
+                data = b"".join([chunk async for chunk in _capped(response, MAX_REPLY_BYTES)])
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             return ErrorReply(UNREACHED, f"{_why_unreached(error)}; check {self._suspects}")
+        text = data.decode(response.encoding or "utf-8", errors="replace")
         if response.status_code != 200:
-            words = completions.error_words(parsed(response.text)) or response.text[:_LONGEST_PAGE]
+            words = completions.error_words(parsed(text)) or text[:_LONGEST_PAGE]
             return ErrorReply(response.status_code, words, _retry_after(response.headers))
-        if response.text.startswith("data:"):
-            return ErrorReply(completions.UNMARKED_STREAM, "its stream is not marked as text/event-stream")
-        return self._outcome(parsed(response.text))
+        if text.startswith("data:"):
+            return ErrorReply(completions.UNMARKED_STREAM, f"its stream is not marked as {_STREAM}")
+        return self._outcome(parsed(text))
 
     async def close(self) -> None:
         await self._client.aclose()
 
-    async def _follow(
-        self, response: httpx2.Response, limit: int, on_text: OnText
-    ) -> Completion | ErrorReply:
-        stream, broke = Stream(), ""
+    async def _follow(self, reply: httpx2.Response, limit: int, on_text: OnText) -> Completion | ErrorReply:
+        stream, broke, events = Stream(), "", _events_of(reply)
         room = max(limit * _MOST_CHARACTERS_A_TOKEN, _ALWAYS_READ)
         try:
-            async for sent in httpx2.EventSource(response, max_event_size=None):
-                if sent.data.startswith("[DONE]"):
+            async for sent in events:
+                if sent.data.startswith("[DONE]") or sent.event == "message_stop":
+                    # The connection serves again only if the body is read to its end, which a server may put off.
+                    with suppress(TimeoutError, httpx2.HTTPError):
+                        await asyncio.wait_for(anext(events, None), _SECONDS_TO_CLOSE)
                     break
-                on_text(characters := stream.add(event := sent.data and sent.json()))
+                on_text(characters := stream.add(event := _content_of(sent)))
                 room -= characters
                 # A server may ignore the reply limit, and the caps count on it.
                 if room < 0:
@@ -122,35 +108,34 @@ class WebApi:
 
 
 def _headers(settings: Settings, is_azure: bool) -> httpx2.Headers:
-    provider, key = settings.provider, settings.api_key
-    # The cap counts bytes on the wire, so they must not expand.
-    headers = {
-        "accept": "application/json",
-        "accept-encoding": "identity",
-        "user-agent": f"reflect-lsp/{VERSION}",
-    }
-    if provider == "anthropic":
-        headers |= {"anthropic-version": _MESSAGES_VERSION, "x-api-key": key or ""}
-    elif key:
-        headers |= {"authorization": f"Bearer {key}", "api-key": key if is_azure else ""}
+    provider, key = settings.provider, settings.api_key or ""
     # The variables of a maker's SDK serve only for the address that it would call.
-    if settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL")):
-        headers |= {
-            header: os.environ.get(name, "") for name, header in _ACCOUNT.items() if provider == "openai"
-        }
-        headers |= re.findall(
-            r"([^\s:]+) *: *(.*\S)", os.environ.get(f"{provider.upper()}_CUSTOM_HEADERS", "")
-        )
+    is_makers = settings.base_url in (None, os.environ.get(f"{provider.upper()}_BASE_URL"))
+    theirs = dict(os.environ) if is_makers else {}
+    headers = {"accept": "application/json", "user-agent": f"reflect-lsp/{VERSION}"}
+    headers["authorization"] = f"Bearer {key}" if key and (is_makers or provider == "openai") else ""
+    if provider == "anthropic":
+        headers |= {"anthropic-version": _MESSAGES_VERSION, "x-api-key": key}
+    else:
+        headers["api-key"] = key if is_azure else ""
+        headers["openai-organization"] = theirs.get("OPENAI_ORG_ID", "")
+        headers["openai-project"] = theirs.get("OPENAI_PROJECT_ID", "")
+    for name, value in re.findall(r"(.+?):(.*)", theirs.get(f"{provider.upper()}_CUSTOM_HEADERS", "")):
+        headers[name.strip().lower()] = value.strip()
+    # The cap counts bytes on the wire, so they must not expand.
+    headers["accept-encoding"] = "identity"
     return httpx2.Headers({name: value for name, value in headers.items() if value}, encoding="utf-8")
 
 
-def _client_for(host: str) -> httpx2.AsyncClient:
+def _client_for(host: str, headers: httpx2.Headers) -> httpx2.AsyncClient:
     try:
         return httpx2.AsyncClient(
+            headers=headers,
+            # Otherwise a password in the address takes the key's place.
+            auth=httpx2.Auth() if "authorization" in headers else None,
             timeout=httpx2.Timeout(None, connect=_SECONDS_TO_CONNECT),
             # A redirect would send the code to an address that the user never named.
             follow_redirects=False,
-            event_hooks={"response": [_cap]},
             # Given a transport, httpx reads no proxy from the environment.
             transport=httpx2.AsyncHTTPTransport() if is_loopback(host) else None,
         )
@@ -164,10 +149,26 @@ def _client_for(host: str) -> httpx2.AsyncClient:
         raise EndpointError(f"the proxy's address is not valid; check {_variables(_PROXIES)}") from None
 
 
-async def _cap(response: httpx2.Response) -> None:
-    if isinstance(response.stream, httpx2.AsyncByteStream):
-        most = MAX_STREAM_BYTES if _is_stream(response) else MAX_REPLY_BYTES
-        response.stream = _Capped(response.stream, most)
+async def _capped(response: httpx2.Response, most: int) -> AsyncIterator[bytes]:
+    async for chunk in response.aiter_bytes():
+        if response.num_bytes_downloaded > most:
+            raise ModelError(f"the reply is larger than the limit of {most // 1_000_000} MB")
+        yield chunk
+
+
+def _events_of(response: httpx2.Response) -> AsyncIterator[httpx2.ServerSentEvent]:
+    """A stream is UTF-8, whatever a gateway has added to its type."""
+    content = _capped(response, MAX_STREAM_BYTES)
+    plain = httpx2.Response(200, headers={"content-type": _STREAM}, content=content, request=response.request)
+    return aiter(httpx2.EventSource(plain, max_event_size=None))
+
+
+def _content_of(sent: httpx2.ServerSentEvent) -> Any:
+    """An error or a ping may be known by its name alone. Raises ValueError for any other that is not JSON."""
+    if sent.event == "error":
+        body = parsed(sent.data) or sent.data
+        return {"error": lookup(body, "error") or body}
+    return sent.json() if sent.data.strip() and sent.event != "ping" else None
 
 
 def is_loopback(host: str) -> bool:
@@ -177,10 +178,6 @@ def is_loopback(host: str) -> bool:
         return host.rstrip(".").rpartition(".")[2] == "localhost"
     # Servers print `0.0.0.0` as their address, and it reaches this machine.
     return address.is_loopback or address.is_unspecified
-
-
-def _is_stream(response: httpx2.Response) -> bool:
-    return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
 
 
 def _retry_after(headers: httpx2.Headers) -> float:

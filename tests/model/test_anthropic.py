@@ -67,6 +67,8 @@ def test_what_the_cache_reads_and_stores_is_billed(project, native, price, cost)
         (message('{"findings": []}', stop="refusal"), "refused"),
         (message('{"findings": []}', stop="schema_enforcement_failed"), "did not finish"),
         (Events(message('{"findings": []}').events[:-2]), "broke off"),
+        (Events(["event: error\ndata: Your credit balance is too low\n\n"]), "no quota left"),
+        (Events([*message(TEXT).events[:-1], 'event: error\ndata: {"message": "Lost"}\n\n']), "Lost"),
     ],
 )
 def test_a_failure_is_one_line(project, native, reply, words):
@@ -80,6 +82,12 @@ def test_overload_inside_a_stream_is_retried(project, native):
     assert project.review().rules == ["logic"]
 
 
+def test_a_gateways_pings_and_what_follows_the_last_event_are_passed_over(project, native):
+    events = ["event: ping\ndata: ping\n\n", "data:  \n\n", *message(TEXT).events, "data: bye\n\n"]
+    native.on("critique", Events(events))
+    assert (project.review().rules, len(native.requests)) == (["logic"], 1)
+
+
 def test_each_makers_key_goes_only_to_its_own_address(project, native, monkeypatch):
     for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"):
         monkeypatch.setenv(name, f"theirs-{name}")
@@ -91,6 +99,7 @@ def test_each_makers_key_goes_only_to_its_own_address(project, native, monkeypat
     project.review()
     assert native.requests[1].headers["anthropic-version"] == "2026-10-21"
     assert native.requests[1].headers["x-api-key"] == "theirs-ANTHROPIC_API_KEY"
+    assert native.requests[1].headers["authorization"] == "Bearer theirs-ANTHROPIC_API_KEY"
     assert "theirs-OPENAI" not in str(native.requests[1].headers)
 
 

@@ -1,6 +1,8 @@
 """Context, reply limits, time and cost."""
 
+import asyncio
 import contextlib
+import time
 
 import pytest
 
@@ -177,14 +179,21 @@ def test_a_server_that_ignores_the_limit_is_hung_up_on(project, model):
 
 def test_the_default_timeout_waits_while_tokens_arrive_and_shows_them(model, monkeypatch):
     monkeypatch.setattr("reflect_lsp.model.budget._SECONDS_BETWEEN_REPORTS", 0)
-    model.on("critique", streamed(TEXT, before=[chunk(reasoning="abcd")] * 100, pause=0.03))
-    session, seen = Session(model.url, timeout=1.5), []
+    model.on("critique", streamed(TEXT, before=[chunk(reasoning="abcd")] * 100, pause=0.003))
+    session, seen = Session(model.url), []
     session.budget.on_tokens = seen.append
-    assert session.run().value.findings
+
+    async def at_ten_seconds_a_token():
+        monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: time.monotonic() + 10 * len(seen))
+        return await session.converse()
+
+    assert session.run(at_ten_seconds_a_token).value.findings
     assert (len(model.requests), seen[:100]) == (1, list(range(1, 101)))
 
 
-def test_a_stream_that_falls_silent_is_tried_once_more(model):
+def test_a_stream_that_falls_silent_is_tried_once_more(model, monkeypatch):
+    monkeypatch.setattr("reflect_lsp.model.providers._WAIT_FOR_THE_FIRST_TOKEN", 200)
+    monkeypatch.setattr("reflect_lsp.model.providers._WAIT_FOR_THE_WHOLE_REPLY", 300)
     stalled = Events([chunk(content="{"), *[": keep-alive\n\n"] * 500], pause=0.02)
     model.on("critique", stalled, FOUND, stalled)
     session = Session(model.url, timeout=0.4)

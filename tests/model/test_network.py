@@ -1,5 +1,6 @@
 """Addresses, proxies and certificates. Every server here is the test's own, on loopback."""
 
+import json
 import os
 import ssl
 import subprocess
@@ -9,8 +10,8 @@ from contextlib import closing
 import pytest
 
 from reflect_lsp.model.transport import is_loopback
-from tests.model.asking import FOUND, failure_of
-from tests.support.model import ScriptedModel
+from tests.model.asking import FOUND, TEXT, Session, failure_of
+from tests.support.model import Http, ScriptedModel, Wire, chunk, claim
 from tests.support.programs import require
 
 pytestmark = pytest.mark.usefixtures("subtraction")
@@ -80,6 +81,66 @@ def test_a_variable_that_breaks_every_connection_is_named(
 def test_the_address_is_kept_as_it_was_pasted(project, model, tail, path):
     assert project.review("--base-url", model.url + tail).code == 0
     assert [request.path for request in model.requests] == [path]
+
+
+def test_a_password_in_the_address_serves_only_without_a_key(model):
+    for key in ("ours", None):
+        Session(model.url.replace("//", "//me:pw@"), api_key=key).run()
+    assert [request.headers["authorization"] for request in model.requests] == [
+        "Bearer ours",
+        "Basic bWU6cHc=",
+    ]
+
+
+def test_an_address_that_cannot_be_sent_is_named(project, model):
+    assert "check `--base-url`" in failure_of(project.review("--base-url", f"{model.url}\x7f"))
+
+
+def stream_of(text):
+    return f"data: {json.dumps(chunk('stop', content=text), ensure_ascii=False)}\n\ndata: [DONE]\n\n"
+
+
+def test_a_custom_header_replaces_ours_but_cannot_ask_for_compression(model, monkeypatch):
+    sent = []
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization:\tBearer theirs\r\nAccept-Encoding: gzip")
+    model.on("critique", Wire(lambda handler: sent.append(handler.headers)), FOUND)
+    Session(model.url, api_key="ours").run()
+    assert (sent[0].get_all("authorization"), sent[0].get_all("accept-encoding")) == (
+        ["Bearer theirs"],
+        ["identity"],
+    )
+
+
+@pytest.mark.parametrize("more", ["; charset=ISO-8859-1", ", text/event-stream"])
+def test_a_stream_is_utf_8_whatever_a_gateway_adds_to_its_type(model, more):
+    text = json.dumps({"findings": [claim("f", "größe")]}, ensure_ascii=False)
+    model.on("critique", Http(200, stream_of(text), {"content-type": f"text/event-stream{more}"}))
+    assert Session(model.url).run().value.findings[0].quote == "größe"
+
+
+def kept_alive(ports, ending):
+    def handle(handler):
+        ports.append(handler.client_address[1])
+        handler.close_connection, data = False, stream_of(TEXT).encode()
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+        handler.wfile.write(b"%b%x\r\n%b\r\n%b" % (head, len(data), data, ending))
+
+    return Wire(handle)
+
+
+@pytest.mark.parametrize(("ending", "seconds", "connections"), [(b"0\r\n\r\n", 60, 1), (b"", 0.01, 2)])
+def test_a_connection_serves_again_unless_its_stream_is_left_open(
+    model, monkeypatch, ending, seconds, connections
+):
+    monkeypatch.setattr("reflect_lsp.model.transport._SECONDS_TO_CLOSE", seconds)
+    session, ports = Session(model.url), []
+    model.on("critique", kept_alive(ports, ending))
+
+    async def twice():
+        return [len((await session.converse()).value.findings) for _ in range(2)]
+
+    assert (session.run(twice), len(ports), len(set(ports))) == ([1, 1], 2, connections)
 
 
 @pytest.mark.real

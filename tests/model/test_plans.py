@@ -90,6 +90,23 @@ def test_an_old_codex_is_sent_nothing(project, install, tmp_path):
     assert not (tmp_path / "started").exists()
 
 
+def test_other_work_goes_on_while_codex_tells_its_version(tmp_path, monkeypatch):
+    asked, told = tmp_path / "asked", tmp_path / "told"
+    script = f"#!/bin/sh\ntouch '{asked}'\nuntil [ -e '{told}' ]; do sleep 0.02; done\necho 0.98.0\n"
+    put_on_path(monkeypatch, tmp_path / "bin", "codex", script)
+    session = Session(None, model="codex", provider="codex")
+
+    async def meanwhile():
+        asking = asyncio.create_task(session.converse())
+        while not (asked.exists() or asking.done()):
+            await asyncio.sleep(0.02)
+        told.touch()
+        await asking
+
+    with pytest.raises(EndpointError, match="too old"):
+        session.run(meanwhile)
+
+
 def test_a_program_in_the_project_is_not_taken_for_the_agent(project, monkeypatch):
     project.write("claude", "#!/bin/sh\n").chmod(0o755)
     monkeypatch.setenv("PATH", ".", prepend=":")

@@ -194,9 +194,11 @@ class ScriptedModel:
             self.most_at_once = max(self.most_at_once, self._at_once)
             script = self._scripts[request.role] or [DEFAULTS[request.role]]
             reply = script.pop(0) if len(script) > 1 else script[0]
+            # A test that has seen this request may set another gate at once, for later ones.
+            gate = self._gates.get(request.role)
             self._changed.notify_all()
         try:
-            if gate := self._gates.get(request.role):
+            if gate:
                 gate.wait(120)
             reply = reply(request) if callable(reply) else reply
         finally:
