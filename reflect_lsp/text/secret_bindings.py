@@ -48,6 +48,8 @@ _QUOTED_KEY = re.compile(r"""(["'])[\w.-]{1,80}\1 ?(?::|=>)""")
 _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
 _AMONG_CLASSES = re.compile(r"""\sclass(?:Name)?=["'][\w :/.-]*$""")
+_IN_CLASS_EXPRESSION = re.compile(r"""[\s:]class(?:Name)?=(?:"[^"<>]*|\{(?:[^{}]|\{[^{}]*\})*)$""")
+_UTILITY_CLASS = re.compile(r"""(?:[a-z]+:)*(?:[a-z]+-)+\d{1,3}(?:xl)?(?:[./]\d{1,2})?[\s"'`]""")
 _PSEUDO_CLASS = re.compile(
     r":(?:focus|hover|active|visited|link|target|checked|disabled|enabled|(?:in)?valid|required|optional|empty"
     r"|placeholder|autofill|read|user|first|last|only|nth|not|is|has|where|before|after|-webkit|-moz)"
@@ -169,10 +171,12 @@ class Bindings:
 
     def _after_space(self, name: str, at: int, suspicion: Suspicion, before: str) -> Iterator[Range]:
         """Reads an option, a directive such as `requirepass` or SQL's `PASSWORD`, or a sentence."""
-        if _AMONG_CLASSES.search(before):
-            return
         text, bare = self._text, _BARE.match(self._text, at)
         is_option = name.startswith("-") and not text.startswith("-", at)
+        # An expression may hold any code, so there both words have to look like classes.
+        are_classes = "-" in name and not is_option and _UTILITY_CLASS.match(text, at)
+        if _AMONG_CLASSES.search(before) or (are_classes and _IN_CLASS_EXPRESSION.search(text, at - 400, at)):
+            return
         is_a_word = name.lower() in ("password", "passwords", "secret", "secrets") and not name.isupper()
         if _QUOTED.match(text, at):
             yield from self._literals(name, at, suspicion.lowered if text[at] == "`" else suspicion)

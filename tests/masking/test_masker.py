@@ -51,6 +51,10 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
         "import video\n\nconvert = video.convertRGB8ToYUV420P10LeAvx2OrSse4",
         'sort_key = "created_at_2"',
         '<div class="login-password col-md-12 mb-3"><p className="mt-2 auth text-gray-500">',
+        '<div\n  class={isTiled\n    ? "grid gap-4 rounded-container-token sm:grid-cols-2"\n    : "flex"}\n>',
+        '<span class={[\n  "text-primary-900-50-token text-2xl font-bold",\n  isWide && "w-full"\n]}>',
+        "<p className={`w-[3px] ${cn({ wide })} bg-surface-token px-2.5`}>",
+        '<p class="{% if wide %}w-full{% endif %} login-password col-md-12">',
         ".password:focus-within {\n  color: red;\n}",
         "#password:focus,\ninput[type=password]:user-invalid > p,\n.api-key:not(:empty) {}",
         'ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"',
@@ -79,6 +83,21 @@ def test_what_is_no_secret_is_left_alone(text):
 @pytest.mark.parametrize("rest", ["focus-within\n", "hover2024 {\n", "hunter-two {\n"])
 def test_a_password_that_only_resembles_a_selector_is_masked(rest):
     assert masked(f"db.password:{rest}").startswith("db.password:<masked-1>")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<p class={wide} title="Use the api-token otter-42 here">',
+        '<p class="{{ wide }}" title="Use the api-token otter-42 here">',
+        '<p className={run("login --db-password otter-42 now")}>',
+        '<p className={check("the password otter-42 works")}>',
+        '<p className={check("the api-token otter42x works")}>',
+        '<p className={check({ "api-token": "otter-42" })}>',
+    ],
+)
+def test_a_secret_in_or_beside_an_expression_for_classes_is_masked(text):
+    assert "otter" not in masked(text)
 
 
 def test_a_word_or_a_name_that_equals_a_secret_is_masked_only_where_it_is_one():
