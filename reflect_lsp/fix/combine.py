@@ -195,10 +195,9 @@ class Rebase:
         judged; and code in which the tools see a new fault is not run.
         """
         self.onto(texts)
-        try:
-            typed = [now for path, now in texts.items() if not _is_same_code(self._judged_on[path], now)]
-        except UnreadableError:
+        if not all(now.is_readable for now in texts.values()):
             return
+        typed = [now for path, now in texts.items() if not _is_same_code(self._judged_on[path], now)]
         if not typed or not self.fixes:
             return
         judged = [self._judged_on[now.path] for now in typed]
@@ -251,7 +250,6 @@ def _rewritten(file: FileEdits) -> list[Span]:
 
 
 def _is_same_code(one: Snapshot, other: Snapshot) -> bool:
-    other.check_limits()
     return one.data == other.data or one.syntax.tokens(one.span) == other.syntax.tokens(other.span)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from string import Template
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
 from reflect_lsp.critique.context import Context, name_in
 from reflect_lsp.critique.graph import CodeGraph
@@ -57,11 +57,9 @@ class _RevisionReply(BaseModel):
     imports: Annotated[list[str] | None, array(4, text(240))] = None
     declined: Annotated[str | None, text(240, optional=True)] = None
 
-    @model_validator(mode="after")
-    def _says_something(self) -> "_RevisionReply":
+    def model_post_init(self, _: Any) -> None:
         if not self.model_fields_set & {"edits", "new_files", "declined"}:
             raise ValueError("give `edits`, or a reason in `declined`")
-        return self
 
 
 REVISION = role("revision", _RevisionReply)
@@ -88,14 +86,16 @@ class _ShownLines:
 async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
     """Yields the cached candidate, then a new one each time that the last was rejected. Raises ModelError."""
     snapshot, memo = task.finding.snapshot, context.memo
-    model = context.settings.reviser_model or context.settings.model
     if withheld := await context.withheld([snapshot]):
         yield Declined(withheld[snapshot])
         return
     others, migrations = await _other_code(context, task.finding), await _migrations(context, snapshot)
     request = _RevisionRequest(task, context, others, migrations)
-    key = cache_key("fix", *request.decisive(), context.settings.base_url, model)
-    known = memo.recall(key, _ANSWER)
+    key, nameless = request.key(request.name), request.key(None)
+    known, former = memo.recall(key, _ANSWER), memo.recall(nameless, str)
+    # An answer follows its file to a new name. A copy gets its own, since the checks may differ there.
+    if known is None and former and not context.head.exists(context.root / former):
+        known, request.former_name = memo.recall(request.key(former), _ANSWER), former
     if isinstance(known, Declined) and not task.try_again:
         yield known
         return
@@ -103,8 +103,10 @@ async def revisions(context: Context, task: Task) -> AsyncGenerator[Candidate | 
         with suppress(_UnusableError, ValidationError):
             yield request.candidate(_RevisionReply.model_validate(json.loads(known)))
     assert task.budget is not None and context.model is not None
+    memo.keep(nameless, request.name)
     for attempt in range(TRIES):
-        revision = (await context.model.converse(REVISION, request.prompt(attempt), task.budget, model)).value
+        answer = await context.model.converse(REVISION, request.prompt(attempt), task.budget, request.model)
+        revision = answer.value
         if revision.lesson and task.lessons:
             task.lessons[-1] += f" Lesson: {plain(revision.lesson)[:240]}"
         if not (revision.edits or revision.new_files or (revision.imports and not revision.declined)):
@@ -176,7 +178,7 @@ async def _migrations(context: Context, snapshot: Snapshot) -> list[str]:
 class _RevisionRequest:
     def __init__(self, task: Task, context: Context, others: list[_ShownLines], migrations: list[str]):
         self._task, self._migrations = task, migrations
-        self._context = context
+        self._context, self.model = context, context.settings.reviser_model or context.settings.model
         self._finding = finding = task.finding
         snapshot = finding.snapshot
         wording = context.language_of(snapshot).wording
@@ -187,22 +189,24 @@ class _RevisionRequest:
         rows = {row for unit in units for row in snapshot.rows_of(unit)}
         if finding.rule in (SYNTAX_ERROR, UNMET_GOAL):
             rows |= set(snapshot.lines.covered(task.bounds))
-        self._own = _ShownLines(snapshot, context.name_of(snapshot) or "", sorted(rows))
-        self._files = [self._own, *(other for other in others if other.name != self._own.name)]
+        self.name = self.former_name = context.name_of(snapshot) or ""
+        self._own = _ShownLines(snapshot, self.name, sorted(rows))
+        self._files = [self._own, *(other for other in others if other.name != self.name)]
         """The model may edit these files."""
-        nearby = (row for other in others if other.name == self._own.name for row in other.rows)
-        self._nearby = _ShownLines(snapshot, self._own.name, [row for row in nearby if row not in rows])
+        nearby = (row for other in others if other.name == self.name for row in other.rows)
+        self._nearby = _ShownLines(snapshot, self.name, [row for row in nearby if row not in rows])
         uses = (line for unit in units for line in snapshot.syntax.uses(unit))
         self._uses = within(uses, _CONTEXT_CHARACTERS)
 
-    def decisive(self) -> list[object]:
-        """Returns all that decides the answer, without line numbers."""
+    def key(self, name: str | None) -> str:
+        """Hashes all that decides the answer, without line numbers, and with some name for the flagged file."""
         finding, origin = self._finding, self._own.snapshot.lines.start(self._own.rows[0])
         code = [list(map(shown.snapshot.lines.text, shown.rows)) for shown in (*self._files, self._nearby)]
         places = [(span.start - origin, span.end - origin) for span in (finding.span, self._task.bounds)]
         said = (finding.rule, finding.message, finding.suggestion, self._task.goal, self._task.lessons)
-        names = [file.name for file in self._files]
-        return [self._system, names, code, self._uses, self._migrations, places, *said]
+        names = [name, *(file.name for file in self._files[1:])]
+        shown = self._system, names, code, self._uses, self._migrations
+        return cache_key("fix", *shown, places, *said, self._context.settings.base_url, self.model)
 
     def prompt(self, attempt: int) -> Prompt:
         task, (own, *others) = self._task, self._files
@@ -256,6 +260,8 @@ class _RevisionRequest:
             return self._own
         exact = [file for file in self._files if file.name == name]
         found = exact or [file for file in self._files if file.name.endswith(f"/{name}")]
+        if not found and f"/{self.former_name}".endswith(f"/{name}"):
+            return self._own
         if len(found) != 1:
             raise _UnusableError(f"`{plain(name)[:80]}` is not the path of a file that was shown")
         return found[0]
@@ -283,7 +289,7 @@ class _RevisionRequest:
         name, context = file.path.strip().removeprefix("./"), self._context
         if reason := why_off_limits(name):
             raise _UnusableError(f"the path of the new file `{plain(name)[:80]}` {reason}")
-        if context.head.exists(context.root / name) or name == self._own.name:
+        if context.head.exists(context.root / name) or name == self.name:
             raise _UnusableError(f"`{plain(name)}` exists already, and a new file replaces none")
         try:
             empty = context.head.given(context.root / name, "")

@@ -28,6 +28,10 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
+def squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
 def inert(text: str) -> str:
     """Makes text safe to print: one line, with each control character as a visible stand-in of the same width."""
     return _CONTROL.sub(lambda found: " " if found[0] in "\n\r\f\v" else "\ufffd", text)
@@ -102,12 +106,12 @@ class Masker:
         values = {mask: self._values[mask] for mask in MASK.findall(quote) if mask in self._values}
         for numbered in filter(MASK.search, quote.splitlines()):
             line = re.sub(r"^\s*[+-]?\d*\|", "", numbered)
-            if _squeezed(_filled(line, self._values)) not in self._squeezed_texts:
+            if not any(squeezed(_filled(line, self._values)) in squeezed(text) for text in self._texts):
                 values |= self._by_surroundings(line)
         return values
 
     def _by_surroundings(self, line: str) -> dict[str, str]:
-        pieces = [r"[ \t]*".join(map(re.escape, _squeezed(piece))) for piece in MASK.split(line)]
+        pieces = [r"[ \t]*".join(map(re.escape, squeezed(piece))) for piece in MASK.split(line)]
         # A mask may also stand for a value that only another file shows to be a secret.
         for value in (MASK.pattern, r"""[^\s"']{4,200}""") if any(pieces) else ():
             pattern = re.compile(rf"[ \t]*({value})[ \t]*".join(pieces))
@@ -139,10 +143,6 @@ class Masker:
     @cached_property
     def _ends(self) -> "_Index":
         return _Index(value[::-1] for value in self._masks)
-
-    @cached_property
-    def _squeezed_texts(self) -> str:
-        return "\n".join(map(_squeezed, self._texts))
 
     @cached_property
     def _names(self) -> set[str]:
@@ -194,10 +194,6 @@ def _lead_in(text: str, start: int) -> str:
 
 def _filled(text: str, values: dict[str, str]) -> str:
     return MASK.sub(lambda mask: values.get(mask[0], mask[0]), text)
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
 
 
 def _places(code: str) -> list[tuple[str, str, str]]:

@@ -89,6 +89,22 @@ def test_every_format_carries_both_files_or_neither_and_a_rerun_asks_nothing(sho
     assert again.patch.patch.files[1].after.text == "import os\n\n" + NEW_TAX and len(model.requests) == count
 
 
+def test_a_cached_fix_follows_its_file_to_a_new_name_and_not_to_a_copy(shop, model):
+    shop.write("tests/test_cart.py", "")
+    model.on("revision", {"edits": (CALL | {"path": "shop/cart.py"}, PARAMETER, RATE)})
+    shop.review("shop/cart.py", "--suggest")
+    (shop.root / "shop/cart.py").rename(shop.root / "shop/basket.py")
+    [finding] = shop.review("shop/basket.py", "--suggest").json["findings"]
+    assert len(model.asked("revision")) == 1
+    assert list(finding["patch"]["files"]) == ["shop/basket.py", "shop/tax.py"]
+
+    shop.write("shop/cart.py", CART)
+    shop.write("shop/copy.py", CART)
+    model.on("revision", {"declined": "It is a copy"})
+    [finding] = shop.review("shop/copy.py", "--suggest").json["findings"]
+    assert (finding["patch"], len(model.asked("revision"))) == (None, 2)
+
+
 def test_a_quote_in_another_file_may_run_over_a_blank_line(shop, model):
     shop.write("shop/tax.py", TAX.replace("cent\n", "cent\n\n"))
     both = in_tax("20  # per cent\n\n    return net +", "len(country)  # per cent\n\n    return 0 + net +")

@@ -7,7 +7,7 @@ bounds keep a small model from rambling to its length limit. Reading is more len
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError
 
 from reflect_lsp.findings import CATEGORIES, SEVERITIES, Category, ProofFile, Severity
 from reflect_lsp.model.conversation import Role
@@ -127,11 +127,9 @@ class Critique(BaseModel):
         """Returns True when the reply has a list of findings, even an empty one."""
         return "findings" in self.model_fields_set
 
-    @model_validator(mode="after")
-    def _says_something(self) -> "Critique":
+    def model_post_init(self, _: Any) -> None:
         if not self.gives_findings and not self.lookups:
             raise ValueError("give `findings`")
-        return self
 
 
 class Citation(BaseModel):
@@ -146,11 +144,9 @@ class Verdict(BaseModel):
     test: _Test = None
     lookups: _Lookups = []
 
-    @model_validator(mode="after")
-    def _says_something(self) -> "Verdict":
+    def model_post_init(self, _: Any) -> None:
         if self.upheld is None and not (self.lookups or self.test):
             raise ValueError("give `upheld`")
-        return self
 
 
 CRITIQUE, VERDICT = role("critique", Critique), role("verdict", Verdict)

@@ -22,6 +22,7 @@ from reflect_lsp.repo import Change
 from reflect_lsp.store.cache import Reads, digest
 from reflect_lsp.text import FileUnit, Masker, Snapshot
 from reflect_lsp.text.anchoring import unfenced
+from reflect_lsp.text.masking import squeezed
 
 InputKind = Literal["unit", "seen", "item", "intent", "mentions", "additions", "run", "base", "installed"]
 Input = tuple[InputKind, str]
@@ -126,7 +127,9 @@ class ModelScope(CodeGraph):
             case "intent":
                 # The goal or a commit message holds a quote.
                 texts = map(self.masker().hide, [self.job.goal or "", *self.change.messages])
-                return "present" if any(_squeezed(name) in _squeezed(text) for text in texts) else None
+                return (
+                    "present" if any(squeezed(name.lower()) in squeezed(t.lower()) for t in texts) else None
+                )
             case "mentions":
                 # A finding may be about something missing, which a later push supplies.
                 holding = (part for file, text, _ in self._changed for part in (file, text) if name in part)
@@ -171,7 +174,3 @@ class ModelScope(CodeGraph):
 
 def _by_digest(snapshot: Snapshot) -> dict[str, FileUnit]:
     return {digest(unit.symbol, unit.text): FileUnit(snapshot, unit) for unit in reversed(snapshot.units)}
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.lower().split())
