@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
@@ -18,10 +17,9 @@ from reflect_lsp.cli.terminal import echo, run_interruptibly, say
 from reflect_lsp.findings import Report, UsageError
 from reflect_lsp.mcp import texts
 from reflect_lsp.processes import ToolError
-from reflect_lsp.repo import Change
 from reflect_lsp.report import Summary
 from reflect_lsp.settings.loading import Flags
-from reflect_lsp.settings.places import absolute
+from reflect_lsp.settings.places import absolute, holds_home
 from reflect_lsp.store.cache import cache_key
 from reflect_lsp.text import inert
 
@@ -40,7 +38,7 @@ def mcp_command(project: str, **settings: Any) -> None:
     """
     root = absolute(project)
     # Some clients start their servers in / or in the home folder.
-    if absolute(Path.home()).is_relative_to(root):
+    if holds_home(root):
         raise UsageError(f"{root} holds your home folder; start the server in a project, or give --project")
     os.chdir(root)
     with importing():
@@ -86,13 +84,15 @@ async def _review_turn(request: Request, is_again: bool) -> int:
     root = absolute(".")
     async with Projects(request) as projects:
         await projects.open_change([root])
-        assert projects.change is not None
+        change = projects.change
+        assert change is not None
         cache, key = projects.project_of(root).cache, cache_key("hook", str(root), request.diff)
-        last, work = cache.get(key) or {}, _stamp(projects.change)
+        stamps = {str(path): change.head.tree.deep_stamp(path) for path in change.moves}
+        last, work = cache.get(key) or {}, cache_key("work", stamps)
         if last.get("work") == work:
             return 0
         batch = Batch(request)
-        report = await batch.run() if projects.change.moves else Report()
+        report = await batch.run() if change.moves else Report()
         summary = Summary(report, is_change=True)
         grave = {summary.fingerprint(f): f for f in filter(batch.projects.fails_the_run, report.findings)}
         troubles = grave.keys() | {failure.message for failure in report.failures}
@@ -108,10 +108,3 @@ async def _review_turn(request: Request, is_again: bool) -> int:
     lines = [_ADVICE, summary.headline, *texts.remarks(replace(new, notes=())), *texts.findings(new.findings)]
     echo(texts.within(lines, _MOST_CHARACTERS), error=True)
     return _SEND_BACK
-
-
-def _stamp(change: Change) -> str:
-    """It differs once any file differs from the base in another way."""
-    states = {str(path): path.lstat() for path in change.moves if os.path.lexists(path)}
-    sizes = {name: (status.st_size, status.st_mtime_ns) for name, status in states.items()}
-    return cache_key("work", sorted(map(str, change.moves)), sizes)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.agents.shop import NOISY, STRICT
 from tests.support.model import claim, error
+from tests.support.projects import Folder
 
 BUG = "print(missing)\n"
 
@@ -53,10 +54,23 @@ def test_a_fresh_critic_is_asked_once_and_its_failure_is_no_pass(shop, model):
     assert is_silent(stop(shop, "--model", "scripted")) and len(model.requests) == asked
 
 
+def test_each_edit_in_a_submodule_is_reviewed(shop, tmp_path):
+    library = Folder(tmp_path / "library")
+    library.write("rates.py", "def rate(): ...\n")
+    library.commit()
+    shop.git("-c", "protocol.file.allow=always", "submodule", "--quiet", "add", str(library.root), "library")
+    shop.write("tax.py", "from library.rates import rate\n\nrate()\n")
+    shop.commit()
+    shop.write("library/rates.py", "def rate(year=0): ...\n")
+    assert is_silent(stop(shop))
+    shop.write("library/rates.py", "def rate(year): ...\n")
+    assert "tax.py:3" in stop(shop).err
+
+
 def test_the_output_is_capped_with_the_worst_first(shop):
     shop.write("noisy.py", NOISY[-900:].partition("\n\n\n")[2])
     run = stop(shop)
-    assert "more." in run.err or "left out" in run.err
+    assert run.err.endswith("And 6 more.\n")
     assert len(run.err) <= 8000 and "the_worst" in run.err[:500]
 
 
