@@ -55,7 +55,6 @@ def is_pointer(raw: bytes | None) -> bool:
 class Repository:
     def __init__(self, top: Path) -> None:
         self.top, self._prefix = top, os.path.join(top, "")
-        self._without_filters: list[str] | None = None
         self._reader: Popen[bytes] | None = None
         self._reading = threading.RLock()
 
@@ -243,11 +242,9 @@ class Repository:
 
     async def _filters_off(self) -> list[str]:
         """Comparing the work tree would run a repository's `clean` filters."""
-        if self._without_filters is None:
-            keys = await self._records("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
-            drivers = {key.rpartition(".")[0] for key in keys}
-            if any("=" in driver for driver in drivers):
-                raise ToolError("a git filter with `=` in its name cannot be switched off")
-            blanks = ("clean=", "process=", "required=false")
-            self._without_filters = [f"{driver}.{blank}" for driver in drivers for blank in blanks]
-        return self._without_filters
+        keys = await self._records("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
+        drivers = {key.rpartition(".")[0] for key in keys}
+        if any("=" in driver for driver in drivers):
+            raise ToolError("a git filter with `=` in its name cannot be switched off")
+        blanks = ("clean=", "process=", "required=false")
+        return [f"{driver}.{blank}" for driver in drivers for blank in blanks]

@@ -6,6 +6,7 @@ import tempfile
 
 import pytest
 
+from reflect_lsp.repo.git import Repository
 from tests.ci.samples import CALLER, MUTABLE, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, found, notes
 from tests.support.projects import COMMAND, Folder
 
@@ -222,6 +223,19 @@ def test_nothing_that_the_repository_configures_is_run_and_nothing_is_left(branc
         assert found(project.review(*flags)) == [("a.py", "new", MUTABLE)]
     assert not (tmp_path / "ran").exists()
     assert (list((tmp_path / "scratch").iterdir()), (project.root / ".git/index").read_bytes()) == ([], index)
+
+
+async def test_a_filter_that_is_set_up_while_an_editor_runs_is_not_run(branch, tmp_path):
+    project = branch({"a.py": OLD_BUG, ".gitattributes": "*.py filter=mark\n"})
+    repository = Repository(project.root)
+    assert await repository.changed("HEAD") == {}
+    project.git("config", "filter.mark.clean", f"touch {tmp_path}/ran; cat")
+    # Looking for a rename makes git read the new file.
+    (project.root / "a.py").rename(project.root / "b.py")
+    project.git("-c", "filter.mark.clean=", "add", "b.py")
+    project.write("b.py", OLD_BUG + "\n")
+    assert project.root / "b.py" in await repository.changed("HEAD")
+    assert not (tmp_path / "ran").exists()
 
 
 def test_links_in_the_base_resolve_as_in_the_work_tree(project, branch):
