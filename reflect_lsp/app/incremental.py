@@ -189,9 +189,11 @@ def _stamps(start: Path, top: Path) -> str | None:
         targets = {Path(link).resolve() for link in links}.difference(starts)
         starts += (target for target in targets if not target.is_relative_to(top))
         if _INSTALLED.search(parent):
-            # An installer writes a package's files anew. Its folder also changes when a run leaves a cache there.
-            marks = (f"{name}/{mark}" for name in folders for mark in _MARKS_OF_A_PACKAGE)
-            paths += filter(os.path.exists, (f"{parent}/{name}" for name in (*marks, *names)))
+            # An installer writes these files anew. A folder's own time also changes when a run leaves a cache there.
+            marks = (
+                f"{name}/{mark}" for name in {*folders} - {"__pycache__"} for mark in _MARKS_OF_A_PACKAGE
+            )
+            paths += (f"{parent}/{name}" for name in (*marks, *names))
             folders[:] = [name for name in folders if name.startswith("@")]
         else:
             paths += (f"{parent}/{name}" for name in names if is_read_by_tools(Path(parent, name)))

@@ -278,6 +278,17 @@ def test_the_first_import_of_an_installed_package_keeps_the_cache_and_a_reinstal
     assert len(found(project.review("--diff", "main"))) == 1
 
 
+def test_a_rerun_sees_a_package_that_was_copied_in_without_an_installer(branch):
+    project = branch({".gitignore": ".venv\n", "cart.py": ""})
+    venv.create(project.root / ".venv")
+    (site,) = project.root.glob(".venv/lib/*/site-packages")
+    project.write(site / "prices.py", PRICES)
+    project.write("cart.py", CALLER)
+    assert found(project.review("--diff", "main")) == []
+    project.write(site / "prices-stubs/__init__.pyi", "def price(item, tax): ...\n")
+    assert found(project.review("--diff", "main")) == [BROKEN_CALL]
+
+
 @pytest.mark.parametrize("route", ["installed", "editable", "ignored", "rule"])
 def test_a_rerun_sees_what_changed_outside_the_change(branch, tmp_path, route):
     project = branch({".gitignore": ".venv\nprices.py\n.reflect\n", "cart.py": ""})
