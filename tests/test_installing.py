@@ -26,7 +26,9 @@ def test_every_package_is_listed_for_the_wheel():
 
 def test_every_kind_of_data_file_is_listed_for_the_wheel():
     files = (path for path in (ROOT / "reflect_lsp").rglob("*") if path.is_file())
-    patterns = ["*.py", "*.pyc", *PROJECT["tool"]["setuptools"]["package-data"]["*"]]
+    # Other tests may be writing compiled files meanwhile, under temporary names.
+    files = (path for path in files if path.parent.name != "__pycache__")
+    patterns = ["*.py", *PROJECT["tool"]["setuptools"]["package-data"]["*"]]
     assert [path for path in files if not any(map(path.match, patterns))] == []
 
 

@@ -161,9 +161,11 @@ def test_a_terminal_gets_a_progress_bar_and_json_stays_pure(project, model):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_review_leaves_no_child_and_shows_what_it_has(project, model, number):
     project.write("a.py", MUTABLE)
-    model.hold("critique")
+    # The critique is asked for while the tools work, and the second opinion only after them.
+    model.flags(claim("f", "return a", confidence=0.7))
+    model.hold("verdict")
     process = project.spawn("review")
-    model.wait_for("critique")
+    model.wait_for("verdict")
     children = psutil.Process(process.pid).children()
     process.send_signal(number)
     output, errors = process.communicate()
