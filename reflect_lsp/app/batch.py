@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from reflect_lsp.app.new_findings import NewFindings
 from reflect_lsp.app.project import Project, Projects, untrusted
 from reflect_lsp.app.request import Request
 from reflect_lsp.app.selection import Selection
@@ -18,7 +19,6 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.store.writing import finish_killed_writes
 
 if TYPE_CHECKING:
-    from reflect_lsp.app.new_findings import NewFindings
     from reflect_lsp.critique.model.critic import ModelReview
     from reflect_lsp.model.conversation import Prompt
 
@@ -46,8 +46,7 @@ class Batch:
 
     @property
     def report(self) -> Report:
-        of_change = self._new.reports if self._new else []
-        report = Report.merged([*self._selection.reports, *of_change, *self._reports, self._unfinished()])
+        report = Report.merged([*self._selection.reports, *self._reports, self._unfinished()])
         # After an interrupt, the last review may be the one from before the writes.
         fixed = {(finding.snapshot, finding.id) for finding in report.fixed}
         left = (finding for finding in report.findings if (finding.snapshot, finding.id) not in fixed)
@@ -88,10 +87,8 @@ class Batch:
 
     async def _affected(self) -> list[Target]:
         """Returns the files that a change bears on. The model's first requests leave before the tools start."""
-        from reflect_lsp.app.new_findings import NewFindings
-
         self._reports.append(await self.projects.open_change(self.request.places))
-        self._new = new = NewFindings(self.projects, self._selection.deleted())
+        self._new = new = NewFindings(self.projects, self._selection)
         altered = new.altered(await self._selection.changed())
         if self.request.dry_run:
             return altered
@@ -100,7 +97,7 @@ class Batch:
             job = self._narrowed(self._job(project, by_project[project]), project)
             self._started[project] = start_model(await self.projects.context(project), job)
             await self._started[project].planned.wait()
-        return await new.affected(self._selection)
+        return await new.affected()
 
     def _by_project(self, targets: Sequence[Target]) -> dict[Project, list[Target]]:
         found = grouped(targets, lambda target: self.projects.owner_of(target.snapshot.path))

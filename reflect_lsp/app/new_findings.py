@@ -38,11 +38,9 @@ class _File:
 
 
 class NewFindings:
-    def __init__(self, projects: Projects, deleted: Sequence[Path]) -> None:
-        """`deleted` are the deleted files among those that were asked for."""
-        self.reports: list[Report] = []
-        self._request, self._projects = projects.request, projects
-        self.deleted = deleted
+    def __init__(self, projects: Projects, selection: Selection) -> None:
+        self._request, self._projects, self._selection = projects.request, projects, selection
+        self.deleted = selection.deleted()
         self._files: dict[Path | None, _File] = {}
         self._at_head: dict[tuple[Project, Change], tuple[set[Snapshot], Report]] = {}
         """Holds the files that the tools have judged, and where their findings lie."""
@@ -63,7 +61,7 @@ class NewFindings:
                 self._files[snapshot.path] = _File(snapshot, tuple(comments.get(snapshot, ())))
         return [target for target in targets if self._is_altered(target.snapshot)]
 
-    async def affected(self, selection: Selection) -> list[Target]:
+    async def affected(self) -> list[Target]:
         """Returns the files that changed, those in which the tools find something new, and users of what is gone.
 
         Every changed file takes part, whatever the paths and the shard, since code may have moved from it.
@@ -72,7 +70,7 @@ class NewFindings:
         tools = await ToolCache.open(change, projects.untracked_folders)
         dependents = await tools.dependents(projects.project_of(place if place.is_dir() else place.parent))
         is_whole = dependents.languages or any(project.settings.run for project in projects.opened.values())
-        targets = await selection.targets(None if is_whole else {*change.moves, *dependents.paths})
+        targets = await self._selection.targets(None if is_whole else {*change.moves, *dependents.paths})
         reviewed, new = {target.snapshot.path for target in targets}, set[Path | None]()
         if not targets:
             return []
@@ -148,7 +146,7 @@ class NewFindings:
                 rows = ", ".join(dict.fromkeys(start.removeprefix(":") for start in starts))
                 place = f"{self._projects.owner_of(snapshot.path).relative(snapshot.path)}:{rows}"
                 note = f"The change adds suppression comments, which {effect}: {place}"
-                self.reports.append(Report(notes=(note,)))
+                self._selection.reports.append(Report(notes=(note,)))
         return {} if self._request.allow_new_ignores else added
 
     async def _compare(self, tools: ToolCache, reviewed: set[Path | None]) -> set[Path | None]:
@@ -165,7 +163,7 @@ class NewFindings:
                 await project.rest(base.head)
             new = new & set(map(_place, own))
             failures += (failure for failure in failed if failure.path in reviewed)
-        self.reports.append(Report(failures=tuple(failures)))
+        self._selection.reports.append(Report(failures=tuple(failures)))
         unjudged = {failure.path for failure in (*head.failures, *failures)}
         old = grouped(everything - new, lambda place: place[0])
         for file in (file for file in files if file.snapshot.path not in unjudged):

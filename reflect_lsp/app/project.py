@@ -220,7 +220,7 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         self._head_in = cache(History.work_tree)
         self._settings: Tree | None = None
         """Settings are read here, when that is not the disk."""
-        self.root_of, self._has_marks = cache(self._find_root), cache(places.has_marks)
+        self.root_of = cache(self._find_root)
         self._loaded_at = cache(lambda root, tree: load_settings(root, request.settings, tree))
         self._exclusion_at = cache(lambda root, tree: exclusion(load_settings(root, {}, tree)))
         self._linked = places.linked_out(request.paths)
@@ -281,7 +281,9 @@ class Projects(AbstractAsyncContextManager["Projects"]):
             # Text that is given, or a named file that git ignores, may differ without git knowing.
             unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
             unseen |= {path: path for path in await history.edited_submodules(base)}
-            absent = await history.outside_checkout(change)
+            absent = await history.repository.outside_checkout(
+                [p for p in change.moves if not head.exists(p)]
+            )
             moves = {new: old for new, old in change.saved_moves.items() if new not in absent}
             change = replace(change, saved_moves={**unseen, **moves})
             # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.
@@ -330,11 +332,9 @@ class Projects(AbstractAsyncContextManager["Projects"]):
 
     def _find_root(self, folder: Path) -> Path:
         """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""
-        tree, above = self._settings, (folder, *folder.parents)
-        if tree is None:
-            nearest = next(filter(self._has_marks, above), None)
-            return nearest or places.find_root(folder, places.absolute("."))
-        inside = (parent for parent in above if parent.is_relative_to(tree.top))
+        if (tree := self._settings) is None:
+            return places.find_root(folder, places.absolute("."))
+        inside = (parent for parent in (folder, *folder.parents) if parent.is_relative_to(tree.top))
         marked = (p for p in inside if any(tree.exists(p / mark) for mark in places.PROJECT_MARKS))
         return next(marked, tree.top)
 

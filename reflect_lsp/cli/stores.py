@@ -11,6 +11,7 @@ from reflect_lsp.cli import CLEAN, INCOMPLETE
 from reflect_lsp.cli.options import FOLDER, format_option
 from reflect_lsp.cli.terminal import echo, say
 from reflect_lsp.critique.learning import statistics
+from reflect_lsp.languages.running.stage import remove_builds
 from reflect_lsp.report import counted
 from reflect_lsp.settings.places import absolute, cache_folder, find_root, state_folder
 from reflect_lsp.store.cache import SIZE_LIMIT, Cache
@@ -33,8 +34,6 @@ def cache_command(action: str) -> None:
     entries, size = cache.size()
     line = f"{cache.folder}: {counted(entries, 'result')}, {size / 2**20:.1f} of {SIZE_LIMIT // 2**20} MB"
     if action == "clear":
-        from reflect_lsp.languages.running.stage import remove_builds
-
         cache.clear()
         remove_builds()
         line = f"Removed {counted(entries, 'result')}."

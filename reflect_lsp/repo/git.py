@@ -188,9 +188,10 @@ class Repository:
         name, _, upstream = listed.partition("\n")[0].partition(" ")
         return upstream or f"origin/{branch}" if name == ref else None
 
-    async def outside_checkout(self) -> set[Path]:
-        """Lists the files that a sparse checkout leaves out."""
-        return {self.top / entry[2:] for entry in await self._records("ls-files", "-zt") if entry[0] == "S"}
+    async def outside_checkout(self, paths: Sequence[Path]) -> list[Path]:
+        """Lists those of some files that a sparse checkout leaves out."""
+        entries = await self._records("ls-files", "-zt") if paths else []
+        return sorted({self.top / entry[2:] for entry in entries if entry[0] == "S"}.intersection(paths))
 
     async def heads(self) -> list[str]:
         """Returns HEAD, then the commits that are being merged into it. Empty before the first commit."""

@@ -78,12 +78,6 @@ class History:
         first, *others = [await self._since(head, commit, was_reviewed) for commit in commits]
         return replace(first, merged=tuple(others), messages=tuple(messages), notes=tuple(notes))
 
-    async def outside_checkout(self, change: Change) -> list[Path]:
-        """Lists the changed files that look deleted only because a sparse checkout leaves them out."""
-        absent = [path for path in change.saved_moves if not change.head.exists(path)]
-        left_out = await self.repository.outside_checkout() if absent else set()
-        return sorted(left_out.intersection(absent))
-
     async def edited_submodules(self, base: StoredTree) -> list[Path]:
         """Lists the submodules whose work tree differs from the commit that the base records for them."""
         disk, edited = WorkTree(self.top), []

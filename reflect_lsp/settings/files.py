@@ -66,8 +66,9 @@ def lookup(table: object, *names: str) -> Any:
 
 @cache
 def _schema(cls: Any) -> dict[str, tuple[str, Any, Mapping[str, Any]]]:
+    """A field that plays no part in comparisons is derived, so no table sets it."""
     hints = get_type_hints(cls)
-    return {folded(f.name): (f.name, hints[f.name], f.metadata) for f in fields(cls)}
+    return {folded(f.name): (f.name, hints[f.name], f.metadata) for f in fields(cls) if f.compare}
 
 
 def read_table(cls: type, table: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -65,8 +65,6 @@ def load_settings(
             problems.append(wrong_setting(path, why))
             return {}
         values, wrong = read_table(Settings, {k: v for k, v in found.items() if v is not None and v != ""})
-        if values.pop("origins", None) is not None:
-            wrong["origins"] = "unknown key `origins`"
         problems.extend(wrong_setting(path, prefix + message) for message in wrong.values())
         return values
 
@@ -125,7 +123,8 @@ def _rooted(folder: str) -> bool:
 def _user_table(table: dict[str, Any]) -> Any:
     """People paste a project's `[tool.reflect]` header into their own file."""
     nested = lookup(table, "tool", "reflect")
-    return {key: value for key, value in table.items() if key.lower() != "tool"} | nested if nested else table
+    rest = {key: value for key, value in table.items() if key.lower() != "tool"}
+    return rest | nested if isinstance(nested, dict) else table
 
 
 def _project_table(path: Path, files: Files) -> Any:

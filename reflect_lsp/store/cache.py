@@ -20,7 +20,6 @@ Reads = dict[str, dict[str, str]]
 """It maps each thing that was read, such as a file, to a digest of each part of it that was used."""
 
 SIZE_LIMIT = 256 * 2**20
-_WRITES_BETWEEN_CHECKS = 100
 _SCHEMA = "DROP TABLE IF EXISTS Cache; CREATE TABLE IF NOT EXISTS entries (key TEXT UNIQUE, value TEXT)"
 """An earlier release's table would count against the limit, and never be dropped."""
 _BYTES = """
@@ -47,7 +46,6 @@ class Cache(Database):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "v1" / "cache.db", 1, _SCHEMA)
         self.folder = folder
-        self._writes = 0
 
     def get(self, key: str) -> Any:
         rows = self.read("SELECT value FROM entries WHERE key = ?", [key])
@@ -56,10 +54,9 @@ class Cache(Database):
         return None
 
     def set(self, key: str, value: object) -> None:
-        if self._writes % _WRITES_BETWEEN_CHECKS == 0 and self.write(_BYTES)[0][0] > SIZE_LIMIT:
+        if self.write(_BYTES)[0][0] > SIZE_LIMIT:
             older = "SELECT rowid FROM entries ORDER BY rowid LIMIT (SELECT (count(*) + 1) / 2 FROM entries)"
             self.write(f"DELETE FROM entries WHERE rowid IN ({older})")
-        self._writes += 1
         self.write("REPLACE INTO entries VALUES (?, ?)", [key, json.dumps(value)])
 
     def size(self) -> tuple[int, int]:

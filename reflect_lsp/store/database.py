@@ -30,8 +30,7 @@ class Database:
     def write(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
         """Runs one statement, in a transaction of its own."""
         try:
-            self._connection = self._connection or self._open()
-            return self._connection.execute(statement, values).fetchall()
+            return (self._connection or self._open()).execute(statement, values).fetchall()
         # SQLite's message may quote damaged bytes, which Python then fails to decode.
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
             if not self.is_kept:
@@ -53,21 +52,19 @@ class Database:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         name = self.path if self.is_kept else ":memory:"
         connection = sqlite3.connect(name, timeout=10, isolation_level=None, check_same_thread=False)
-        try:
-            if self.is_disposable:
-                connection.execute("PRAGMA synchronous = OFF")
-                # With this, no reader waits for a writer. It fails while another process is setting it.
-                with contextlib.suppress(sqlite3.OperationalError):
-                    connection.execute("PRAGMA journal_mode = WAL")
-            found = connection.execute("PRAGMA user_version").fetchone()[0]
-            if found > self._version:
-                raise sqlite3.OperationalError(f"a newer reflect-lsp wrote it, in format {found}")
-            if found < self._version:
-                stamp = f"PRAGMA user_version = {self._version}"
-                connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; {stamp}; COMMIT")
-        except BaseException:
-            connection.close()
-            raise
+        # From here on, recovering from an error closes it.
+        self._connection = connection
+        if self.is_disposable:
+            connection.execute("PRAGMA synchronous = OFF")
+            # With this, no reader waits for a writer. It fails while another process is setting it.
+            with contextlib.suppress(sqlite3.OperationalError):
+                connection.execute("PRAGMA journal_mode = WAL")
+        found = connection.execute("PRAGMA user_version").fetchone()[0]
+        if found > self._version:
+            raise sqlite3.OperationalError(f"a newer reflect-lsp wrote it, in format {found}")
+        if found < self._version:
+            stamp = f"PRAGMA user_version = {self._version}"
+            connection.executescript(f"BEGIN IMMEDIATE; {self._schema}; {stamp}; COMMIT")
         return connection
 
     def _recover(self, error: Exception) -> None:

@@ -68,7 +68,8 @@ class Memory:
 
     def record(self, outcome: Feedback) -> bool:
         """Returns False when it was known, since seeing the same thing again is no new evidence."""
-        values = [time.time(), outcome.finding, outcome.rule, outcome.model, outcome.kind, outcome.detail]
+        detail = outcome.detail.encode(errors="replace").decode()
+        values = [time.time(), outcome.finding, outcome.rule, outcome.model, outcome.kind, detail]
         self.database.write("INSERT OR IGNORE INTO outcomes VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
         return bool(self.database.read("SELECT changes()")[0][0])
 

@@ -52,6 +52,12 @@ class TestDismiss:
         )
         assert [finding["range"]["start"]["line"] for finding in project.review().json["findings"]] == [3]
 
+    def test_a_reason_may_be_typed_in_another_encoding(self, project):
+        project.write("a.py", SOURCE)
+        id_ = project.review().json["findings"][0]["id"]
+        assert project.cli("dismiss", id_, "--reason", "caf\udce9").code == 0
+        assert project.review().json["hidden"] == {"dismissed": 1}
+
     @pytest.mark.parametrize("arguments", [(), ("0123456789",), ("--undo", "0123456789")])
     def test_an_unknown_id_is_one_line(self, project, arguments):
         run = project.cli("dismiss", *arguments)

@@ -141,6 +141,7 @@ def test_an_unknown_rule_is_named(project):
         ("cached-input-price = 1", "needs `input-price` and `output-price`"),
         ('reasoning-effort = "lots"', "must be 'none' or 'minimal'"),
         ("run = true", "per folder"),
+        ("tool.reflect = true", "unknown key `tool`"),
         ('run-folders = ["here"]', "absolute paths"),
         ('python = "/no/such/python"', "does not exist"),
         ("api-key = 12345678", "`api-key` must be text"),
