@@ -15,6 +15,7 @@ from reflect_lsp.execution.results import CRITIC, KINDS, Place, RunRequest, Suit
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import FAILING_TEST, Evidence, Failure, Finding, Related, Report, Reviewed
 from reflect_lsp.repo.git import is_pointer
+from reflect_lsp.store.cache import digest
 from reflect_lsp.text import listed
 
 _MOST_DIAGNOSED = 6
@@ -220,6 +221,7 @@ class RunCritic:
             method="run",
             since=seed.since,
             failing=tuple(failure.id for failure in (seed, *curable)),
+            symptoms=tuple(digest(*each.id, *each.symptom, str(each.cases)) for each in failures),
         )
         # No test imports a template, so only its failure shows that it was tested.
         is_tested = top.snapshot.path in {snapshot.path for snapshot in self._job.snapshots}
