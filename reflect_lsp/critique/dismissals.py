@@ -76,6 +76,7 @@ def dismissal_of(finding: Finding, name: str | None, reason: str = "") -> Dismis
         statement=statement_key(finding) if finding.method == "opinion" else "",
         claim=_digest(finding.message) if is_unproved else "",
         shape=finding.shape,
+        symptoms=finding.symptoms,
         reason=reason,
     )
 

@@ -15,7 +15,7 @@ from reflect_lsp.jobs import Job
 from reflect_lsp.languages import Language, grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.settings.loading import wrong_setting
-from reflect_lsp.store.dismissals import FILE
+from reflect_lsp.store.dismissals import FILE, read_dismissals
 from reflect_lsp.text import Snapshot, Span
 
 _MISBEHAVING = ("logic", "edge-case", "error-handling")
@@ -79,7 +79,16 @@ class Gate:
         category = {finding.category} if finding.method == "opinion" else ()
         if is_ignored(file, finding.span, names.union(category)):
             return "ignored"
-        return "dismissed" if self._dismissals.covering(finding, self._context.name_of(file)) else None
+        is_covered = self._dismissals.covering(finding, self._context.name_of(file))
+        return "dismissed" if is_covered or (finding.symptoms and self._fails_as_dismissed(finding)) else None
+
+    def _fails_as_dismissed(self, finding: Finding) -> bool:
+        """A failure is placed by what changed, so its id depends on the base. Its symptoms do not."""
+        entries, base = set(self._context.dismissed.entries), self._change.base
+        if base and finding.since == "change":
+            # The test passes at the base, so what was dismissed by then is an earlier fault.
+            entries -= set(read_dismissals(self._context.root, base.tree).entries)
+        return {symptom for entry in entries for symptom in entry.symptoms}.issuperset(finding.symptoms)
 
     def _is_hidden_lead(self, finding: Finding) -> bool:
         # Where only what a change brought in is reported, every lead is new.
@@ -190,6 +199,7 @@ def _with_runs_folded(findings: list[Finding], language: Language) -> list[Findi
         causes = (fault for fault in faults if head(fault.span) == head(run.span))
         if cause := min(causes, key=lambda found: SEVERITIES.index(found.severity), default=None):
             both = _merged(run, cause) if run.at_least(cause.severity) else _merged(cause, run)
+            both = replace(both, parts=(run, cause))
             fix = next(language.candidates(cause), None)
             kept[kept.index(run)] = replace(both, lead=run.lead and cause.lead, since=run.since, proposal=fix)
             kept.remove(cause)
