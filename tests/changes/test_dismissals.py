@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.changes.samples import CART, HALF, MUTABLE, RUN, TEST_HALF, found, move, replace, write
+from tests.changes.samples import CART, DIFF, HALF, MUTABLE, RUN, TEST_HALF, found, move, replace, write
 from tests.support.model import claim, error
 
 FILE = ".reflect/dismissed.jsonl"
@@ -174,6 +174,45 @@ def test_pruning_judges_the_entries_of_a_run_only_with_run(project):
     project.write("half.py", HALF)
     assert project.cli("baseline", "--prune", *RUN).code == 0
     assert entries(project) == []
+
+
+BY_RATE = "RATE = {}\n\n\ndef half(n):\n    return n // RATE\n"
+
+
+def test_a_baselined_failure_stays_hidden_wherever_it_is_blamed_until_it_fails_anew(branch):
+    project = branch({"half.py": BY_RATE.format(2), "test_half.py": TEST_HALF})
+    project.write("half.py", BY_RATE.format(0))
+    project.commit()
+    places = [project.review(*mode, *RUN).json["findings"][0]["symbol"] for mode in ((), DIFF)]
+    assert places == ["half", "<module>"]
+    project.cli("baseline", *RUN)
+    run = project.review(*DIFF, *RUN)
+    assert (found(run), run.json["hidden"]) == ([], {"dismissed": 1})
+    project.write("half.py", BY_RATE.format(None))
+    assert project.review(*DIFF, *RUN).rules == ["failing-test"]
+
+    project.write("half.py", BY_RATE.format(2))
+    project.commit()
+    project.write("half.py", BY_RATE.format(0))
+    assert project.review("--diff", "HEAD", *RUN).rules == ["failing-test"]
+
+
+def test_a_failure_that_is_baselined_before_its_commit_stays_hidden_after_it(branch):
+    project = branch({"half.py": BY_RATE.format(2), "test_half.py": TEST_HALF})
+    project.write("half.py", BY_RATE.format(0))
+    project.cli("baseline", *RUN)
+    project.commit()
+    project.cli("baseline", "--prune", *RUN)
+    run = project.review(*RUN)
+    assert (found(run), run.json["hidden"]) == ([], {"dismissed": 1})
+
+
+def test_a_baseline_holds_both_a_failure_and_the_tools_finding_that_is_shown_with_it(project):
+    write(project, {"half.py": "def half(n):\n    return n // missing\n", "test_half.py": TEST_HALF})
+    project.cli("baseline", *RUN)
+    project.cli("baseline", "--prune", *RUN)
+    run = project.review(*RUN)
+    assert (found(run), run.json["hidden"]) == ([], {"dismissed": 2})
 
 
 def test_pruning_keeps_the_entries_of_a_model_that_failed_or_is_not_set(project, model, monkeypatch):
