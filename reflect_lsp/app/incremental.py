@@ -23,7 +23,7 @@ from reflect_lsp.repo import Change, Revision, StoredTree
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings import STUB, has_tools, known_for
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.database import cache_key, digest
 from reflect_lsp.text import Snapshot, Span
 from reflect_lsp.version import VERSION
 

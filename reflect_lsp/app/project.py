@@ -26,9 +26,8 @@ from reflect_lsp.repo.work_tree import typed_matcher, without_foreign
 from reflect_lsp.settings import Settings, has_tools, known_for, places
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.loading import Loaded, load_settings
-from reflect_lsp.store.cache import Cache, Memo
+from reflect_lsp.store.database import Cache, DailyLedger, Memo, Memory
 from reflect_lsp.store.dismissals import Dismissed, read_dismissals
-from reflect_lsp.store.memory import DailyLedger, Memory
 from reflect_lsp.text import Patch
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from reflect_lsp.findings import UsageError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import absolute
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache
 from reflect_lsp.text import Snapshot, Span, cover
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from reflect_lsp.execution.runner import COMMAND, Runner
 from reflect_lsp.execution.testbed import Adapter, RunSetup
 from reflect_lsp.languages.python.runner.suites import is_shell_command
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Memo
+from reflect_lsp.store.database import Memo
 
 _ADAPTERS = {
     COMMAND: "running.command:CommandTestbed.adapter",

@@ -23,7 +23,9 @@ _MODULES = {
     **dict.fromkeys(("mcp", "hook"), "agents"),
     **dict.fromkeys(("prove", "dismiss", "baseline"), "triage"),
     **dict.fromkeys(("stats", "cache"), "stores"),
-    **{name: name for name in ("comment", "critics", "eval", "doctor")},
+    **dict.fromkeys(("critics", "eval"), "critics"),
+    "comment": "comment",
+    "doctor": "doctor",
 }
 
 

@@ -20,7 +20,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.report import Summary
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute, holds_home
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import inert
 
 _TELL_THE_USER, _SEND_BACK = 1, 2
@@ -84,15 +84,14 @@ async def _review_turn(request: Request, is_again: bool) -> int:
     root = absolute(".")
     async with Projects(request) as projects:
         await projects.open_change([root])
-        change = projects.change
-        assert change is not None
+        assert projects.change is not None
         cache, key = projects.project_of(root).cache, cache_key("hook", str(root), request.diff)
-        stamps = {str(path): change.head.tree.deep_stamp(path) for path in change.moves}
+        stamps = {str(path): projects.change.head.tree.deep_stamp(path) for path in projects.change.moves}
         last, work = cache.get(key) or {}, cache_key("work", stamps)
         if last.get("work") == work:
             return 0
         batch = Batch(request)
-        report = await batch.run() if change.moves else Report()
+        report = await batch.run() if stamps else Report()
         summary = Summary(report, is_change=True)
         grave = {summary.fingerprint(f): f for f in filter(batch.projects.fails_the_run, report.findings)}
         troubles = grave.keys() | {failure.message for failure in report.failures}

@@ -1,20 +1,24 @@
-"""Defines `reflect-lsp critics`, which lists the critics, starts a new one, and tries them on their examples."""
+"""Defines the commands that try the critics on examples: `critics`, which also lists them, and `eval`."""
 
+import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib.resources import files
 from itertools import chain
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import click
 
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.app.project import Project
 from reflect_lsp.cli import CLEAN, FINDINGS, INCOMPLETE, USAGE
-from reflect_lsp.cli.terminal import echo, run_interruptibly, say, say_failures
+from reflect_lsp.cli.options import format_option, option, setting_options
+from reflect_lsp.cli.terminal import echo, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.driver import MODEL, analyse
 from reflect_lsp.critique.rules import DEFAULT_LANGUAGE, FOLDER, CriticFile, Rule
@@ -30,6 +34,7 @@ _LANGUAGES = click.Choice([name for name in CRITIC_NAMES if name != TEXT.name])
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
 _Outcome = tuple[Literal["passed", "failed", "not-run", "error"], str]
 """It says how an example fared, and why."""
+_ARMS = click.Choice(["tools", "run", "model", "full"])
 
 
 @click.group(invoke_without_command=True)
@@ -163,3 +168,54 @@ async def _judged(
     if rule.fix is not None and not (attempt := await Fixer(context).fix(Task(own, bounds_of(own)))).fix:
         return "failed", attempt.reason
     return "passed", ""
+
+
+@click.command()
+@click.argument("data", type=Path)
+@click.option("--arm", "arms", multiple=True, type=_ARMS, help="Only this configuration; may be repeated.")
+@option("--clones FOLDER", "DATA lists commits, and this folder holds their repositories.", type=absolute)
+@option("--requests FOLDER", "With --clones, exchange the model's requests and replies here.", type=Path)
+@option("--case ID", "Only this case; may be repeated.", "ids", multiple=True)
+@option("--limit N", "Only the first N cases.", type=click.IntRange(min=1))
+@format_option
+@setting_options
+def eval_command(
+    data: Path,
+    arms: Sequence[str],
+    clones: Path | None,
+    requests: Path | None,
+    ids: Sequence[str],
+    limit: int | None,
+    printed: str,
+    **flags: Any,
+) -> None:
+    """Measure the reviewer, and a model, on programs or commits with known bugs.
+
+    DATA is a HumanEvalFix file, a folder whose subfolders each hold a buggy.py and a fixed.py, or with
+    --clones a manifest of commits. Caps hold for each program or commit. Exits 3 when a case is incomplete;
+    run it again to resume.
+    """
+    from reflect_lsp.evaluation.campaign import chosen, load_commits, load_programs
+    from reflect_lsp.evaluation.commits import CommitCampaign
+    from reflect_lsp.evaluation.programs import ProgramCampaign
+
+    if clones and arms:
+        raise UsageError("--arm is for programs; with --clones, --run and the model decide what is measured")
+    if requests and not clones:
+        raise UsageError("--requests needs a manifest of commits, and --clones")
+    if requests and (flags["model"] or flags["base_url"]):
+        raise UsageError("--requests takes the place of --model and --base-url; give one or the other")
+    campaign: CommitCampaign | ProgramCampaign
+    if clones:
+        commits = chosen(load_commits(data), ids, limit)
+        campaign = CommitCampaign(commits, clones, requests and requests.absolute(), flags)
+    else:
+        campaign = ProgramCampaign(chosen(load_programs(data), ids, limit), arms, flags)
+    with progress_bar("Measuring") as listeners, suppress(KeyboardInterrupt):
+        run_interruptibly(campaign.run(listeners.on_progress))
+    say(*campaign.failures(), error=True)
+    if printed == "json":
+        echo(json.dumps(campaign.json(), indent=2))
+    else:
+        say(*campaign.lines())
+    sys.exit(CLEAN if campaign.is_complete else INCOMPLETE)

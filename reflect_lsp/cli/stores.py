@@ -14,8 +14,7 @@ from reflect_lsp.critique.learning import statistics
 from reflect_lsp.languages.running.stage import remove_builds
 from reflect_lsp.report import counted
 from reflect_lsp.settings.places import absolute, cache_folder, find_root, state_folder
-from reflect_lsp.store.cache import SIZE_LIMIT, Cache
-from reflect_lsp.store.memory import Memory
+from reflect_lsp.store.database import SIZE_LIMIT, Cache, Memory
 
 _DISMISSALS_FOR_A_PROPOSAL = 8
 

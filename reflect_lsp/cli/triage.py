@@ -39,7 +39,7 @@ def prove_command(finding_id: str, diff: str | None, keep_proof: bool, printed: 
 
     It needs --run. Exits 1 when the finding is reproduced, 0 when it is refuted, and 3 when it stays unverified.
     """
-    from reflect_lsp.app.claims import prove
+    from reflect_lsp.app.checks import prove
 
     request = Request(diff=diff, keep_proof=keep_proof, settings=Flags(settings))
     try:

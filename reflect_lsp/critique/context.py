@@ -14,7 +14,7 @@ from reflect_lsp.languages import Language, Toolchain
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Memo
+from reflect_lsp.store.database import Memo
 from reflect_lsp.store.dismissals import Dismissed
 from reflect_lsp.text import Snapshot
 

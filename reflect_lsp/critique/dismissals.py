@@ -20,9 +20,8 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.languages import grouped
 from reflect_lsp.repo import Change
 from reflect_lsp.settings import has_tools
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import Feedback, cache_key
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
-from reflect_lsp.store.memory import Feedback
 from reflect_lsp.text import Edit, Snapshot, Span
 from reflect_lsp.text.comments import comment_marks
 from reflect_lsp.text.spans import indentation

@@ -15,7 +15,7 @@ from reflect_lsp.languages import Place, Site
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.work_tree import typed_matcher
-from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.database import cache_key, digest
 from reflect_lsp.text import FileUnit, Snapshot
 from reflect_lsp.text.snapshot import to_utf8
 

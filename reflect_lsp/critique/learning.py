@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from reflect_lsp.findings import UNMET_GOAL, Finding
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.memory import Feedback, Kind, Lesson, Memory
+from reflect_lsp.store.database import Feedback, Kind, Lesson, Memory
 
 LessonRole = Literal["critic", "reviser"]
 

@@ -20,7 +20,7 @@ from reflect_lsp.findings import UsageError
 from reflect_lsp.settings.files import TableError, decode_text
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import Cache, cache_key, digest
+from reflect_lsp.store.database import Cache, cache_key, digest
 from reflect_lsp.text import listed
 
 M = TypeVar("M", bound=BaseModel)

@@ -36,7 +36,7 @@ from reflect_lsp.repo.git import LINK, Repository
 from reflect_lsp.report.contract import evidence_json
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import Cache, digest
+from reflect_lsp.store.database import Cache, digest
 from reflect_lsp.store.writing import exclusively
 
 T = TypeVar("T")

@@ -25,7 +25,7 @@ from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings.places import cache_folder
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import Snapshot
 
 _ARMS = {

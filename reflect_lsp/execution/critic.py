@@ -15,7 +15,7 @@ from reflect_lsp.execution.results import CRITIC, KINDS, Place, RunRequest, Suit
 from reflect_lsp.execution.testbed import RunScope, Suspect, Testbed, Tested
 from reflect_lsp.findings import FAILING_TEST, Evidence, Failure, Finding, Related, Report, Reviewed
 from reflect_lsp.repo.git import is_pointer
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import listed
 
 _MOST_DIAGNOSED = 6

@@ -17,7 +17,7 @@ from reflect_lsp.repo.file_kinds import holds_credentials
 from reflect_lsp.sandbox.program import SYSTEM_PATH, Program, SandboxError
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import holds_home, up_to_repository
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import Masker
 
 _USUAL = {"LANG": "C.UTF-8", "TERM": "xterm"}

@@ -13,7 +13,7 @@ from reflect_lsp.findings import Candidate, Check, Declined, Finding, Ran
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Memo
+from reflect_lsp.store.database import Memo
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit
 
 Overlay = Mapping[str, bytes | None]

@@ -20,7 +20,7 @@ from reflect_lsp.findings import SYNTAX_ERROR, UNMET_GOAL, Candidate, Declined, 
 from reflect_lsp.jobs import Task
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.repo.model_paths import why_off_limits
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import MASK, Edit, FileEdits, FileUnit, Masker, Patch, Snapshot, Span, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced, unnumbered
 from reflect_lsp.text.snapshot import to_utf8

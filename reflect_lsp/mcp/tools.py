@@ -14,10 +14,8 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from reflect_lsp.app.agent_paths import readable
+from reflect_lsp.app import checks
 from reflect_lsp.app.batch import Batch, BriefingBatch
-from reflect_lsp.app.claims import check_claims
-from reflect_lsp.app.patches import check_patch, patched_files
 from reflect_lsp.app.request import Request
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity, UsageError
@@ -88,7 +86,7 @@ class Call:
         # Models fill an argument that they do not need with an empty string.
         if not (ref := (diff or "").strip()).isprintable():
             raise UsageError("`diff` is a git ref, such as HEAD; a patch goes to check_patch")
-        paths = await readable(self.root, names or ["."])
+        paths = await checks.readable(self.root, names or ["."])
         return Request(paths, diff=ref or None, goal=goal, settings=self.settings)
 
 
@@ -154,8 +152,8 @@ class PatchTool(Tool):
     )
 
     async def answer(self, call: Call) -> ToolResult:
-        patch = await patched_files(self.patch, call.root)
-        report, mends = await check_patch(call.root, patch, call.settings, call.show)
+        patch = await checks.patched_files(self.patch, call.root)
+        report, mends = await checks.check_patch(call.root, patch, call.settings, call.show)
         breaks = report.findings
         headline = f"The patch would bring in {counted(len(breaks), 'finding')} and mend {len(mends)}"
         headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
@@ -244,7 +242,7 @@ class ClaimsTool(Tool):
         number = counted(len(self.claims), "claim")
         call.show(f"Checking {number}")
         claims = list(zip(map(Path, request.paths), self.claims, strict=True))
-        check = await check_claims(request, claims)
+        check = await checks.check_claims(request, claims)
         counts = Counter(ruling.verdict for ruling in check.rulings)
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         lines, rulings = [f"{'Incomplete check. ' if check.report.failures else ''}{number}: {verdicts}."], []

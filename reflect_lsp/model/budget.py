@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from reflect_lsp.findings import Usage
 from reflect_lsp.model.errors import BudgetError, DailyCapError, DeadlineError, EndpointError
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.memory import DailyLedger
+from reflect_lsp.store.database import DailyLedger
 
 _SHORTEST_REPLY = 256
 _CACHE_WRITE_FACTOR = 1.25

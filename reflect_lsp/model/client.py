@@ -20,7 +20,7 @@ from reflect_lsp.model.dialect import NAMES_EFFORT, Changes, Dialect, ModelReque
 from reflect_lsp.model.errors import EndpointError, ModelError, RefusedError, RequestError, TooLongError
 from reflect_lsp.model.providers import AskEditor, Exchange, Provider, host_of, start_provider
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Cache, Memo, cache_key
+from reflect_lsp.store.database import Cache, Memo, cache_key
 
 T = TypeVar("T")
 

@@ -17,7 +17,7 @@ from typing import Self
 from reflect_lsp.processes import ToolError, together
 from reflect_lsp.repo.git import LINK, SUBMODULE, Entry, Repository
 from reflect_lsp.repo.work_tree import Checkout, OnError, WorkTree, names_under, without_foreign
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 
 INDEX = ""
 """Stands for the index, where a commit is asked for."""

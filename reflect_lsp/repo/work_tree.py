@@ -14,7 +14,7 @@ from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.files import text_of_file
 from reflect_lsp.settings.places import find_repository
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 
 FOREIGN_NAMES = frozenset({".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"})
 FOREIGN_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})

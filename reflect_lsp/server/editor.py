@@ -20,7 +20,7 @@ from reflect_lsp.report.text import markdown, plain_text
 from reflect_lsp.server.documents import Document, range_in, uri_at
 from reflect_lsp.settings import VARIABLES, Settings
 from reflect_lsp.settings.files import lookup
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache
 from reflect_lsp.text import Edit, FileEdits, Span
 
 if TYPE_CHECKING:

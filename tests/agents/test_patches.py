@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from reflect_lsp.app.patches import check_patch, patched_files
+from reflect_lsp.app.checks import check_patch, patched_files
 from reflect_lsp.findings import UsageError
 from tests.agents.shop import CART, ORDERS, RATED, RUN, SHORT, STRICT, TESTS, diff, places
 

@@ -13,7 +13,7 @@ from reflect_lsp.critique.learning import Learning
 from reflect_lsp.findings import Finding
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.memory import Memory
+from reflect_lsp.store.database import Memory
 from reflect_lsp.text import Snapshot, Span
 
 # Engine, precision, and share of all findings. Together they are right 61% of the time.

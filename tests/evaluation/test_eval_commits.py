@@ -14,7 +14,7 @@ from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.conversation import Prompt, Turn
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.settings import Settings
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache
 from tests.support.model import claim
 from tests.support.projects import Folder
 

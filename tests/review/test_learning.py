@@ -8,7 +8,7 @@ import reflect_lsp
 from reflect_lsp.critique.learning import Learning
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import state_folder
-from reflect_lsp.store.memory import Feedback, Memory
+from reflect_lsp.store.database import Feedback, Memory
 from tests.benchmarks.learning import finding, simulate
 from tests.support.model import claim, revision
 

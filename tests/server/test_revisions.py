@@ -6,7 +6,7 @@ import pytest
 from lsprotocol import types
 
 from reflect_lsp.settings.places import state_folder
-from reflect_lsp.store.memory import Memory
+from reflect_lsp.store.database import Memory
 from tests.support.model import claim, revision
 from tests.support.session import editing
 

@@ -15,9 +15,8 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.settings.places import cache_folder, state_folder
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache, Feedback, Memory
 from reflect_lsp.store.dismissals import read_dismissals
-from reflect_lsp.store.memory import Feedback, Memory
 from tests.support.model import claim
 from tests.support.session import editing
 
@@ -25,9 +24,8 @@ WRITER = """
 import sys
 from pathlib import Path
 from reflect_lsp.settings.places import cache_folder, state_folder
-from reflect_lsp.store.cache import Cache
+from reflect_lsp.store.database import Cache, Feedback, Memory
 from reflect_lsp.store.dismissals import Dismissal, update_dismissals
-from reflect_lsp.store.memory import Memory, Feedback
 from reflect_lsp.store.writing import replace_file
 
 name, count, root = sys.argv[1], int(sys.argv[2]), Path.cwd()
@@ -187,7 +185,7 @@ def test_a_cache_without_its_table_is_rebuilt(reviewed):
 
 
 def test_a_cache_over_its_limit_drops_what_was_stored_longest_ago(tmp_path, monkeypatch):
-    monkeypatch.setattr("reflect_lsp.store.cache.SIZE_LIMIT", 200_000)
+    monkeypatch.setattr("reflect_lsp.store.database.SIZE_LIMIT", 200_000)
     cache = Cache(tmp_path)
     for number in range(1000):
         cache.set(str(number), "x" * 1000)

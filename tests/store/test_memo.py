@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.store.cache import Cache, Memo
+from reflect_lsp.store.database import Cache, Memo
 
 
 @dataclass(frozen=True)

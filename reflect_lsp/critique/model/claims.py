@@ -18,7 +18,7 @@ from reflect_lsp.critique.model.scope import Input
 from reflect_lsp.findings import NO_GROUNDS, UNANCHORED, UNMET_GOAL, Evidence
 from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.processes import together
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import MODULE, FileUnit, Snapshot, Span
 from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
 

@@ -19,7 +19,7 @@ from reflect_lsp.findings import UNMET_GOAL, Category, Evidence, Finding, ProofF
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.repo.change import FileChange
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit, shortened
 from reflect_lsp.text.snapshot import only_reformatted
 from reflect_lsp.text.spans import line_opcodes

@@ -25,7 +25,7 @@ from reflect_lsp.languages import Proof
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.processes import ToolError
-from reflect_lsp.store.cache import cache_key
+from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import FileUnit, UnreadableError
 from reflect_lsp.text.anchoring import find_quote, unfenced
 

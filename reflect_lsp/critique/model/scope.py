@@ -19,7 +19,7 @@ from reflect_lsp.findings import ProofFile
 from reflect_lsp.jobs import Job
 from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.repo import Change
-from reflect_lsp.store.cache import Reads, digest
+from reflect_lsp.store.database import Reads, digest
 from reflect_lsp.text import FileUnit, Masker, Snapshot
 from reflect_lsp.text.anchoring import unfenced
 from reflect_lsp.text.masking import squeezed

@@ -21,7 +21,7 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions, doctests
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.repo import Change
-from reflect_lsp.store.cache import Recording
+from reflect_lsp.store.database import Recording
 from reflect_lsp.text import Snapshot
 
 

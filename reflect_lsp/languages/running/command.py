@@ -18,7 +18,7 @@ from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.running.layout import TEST_FOLDER, folders_above
 from reflect_lsp.languages.running.stage import COPY, WHOLE, Installation, Stage, blocked, keep_worst
 from reflect_lsp.languages.running.testbed import ToolRun, ToolTestbed
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 
 _ALL = "./"
 """All tests are this one suite. A model's test file is a suite of its own."""

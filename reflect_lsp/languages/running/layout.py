@@ -16,7 +16,7 @@ from reflect_lsp.execution.results import Executed, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
 from reflect_lsp.languages import reachable
 from reflect_lsp.repo import Revision
-from reflect_lsp.store.cache import digest
+from reflect_lsp.store.database import digest
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit, listed
 from reflect_lsp.text.snapshot import MAX_BYTES
 

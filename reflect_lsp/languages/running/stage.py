@@ -26,7 +26,7 @@ from reflect_lsp.sandbox.keeper import remove_folder
 from reflect_lsp.sandbox.program import LARGEST_FILE, check_size, is_environment, secrets_among
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.places import cache_folder, find_repository
-from reflect_lsp.store.cache import digest, from_json
+from reflect_lsp.store.database import digest, from_json
 
 _PACKAGES = "node_modules"
 _VENDOR = "vendor"

@@ -21,7 +21,7 @@ from reflect_lsp.languages.running.stage import Copy, Installation, Stage, build
 from reflect_lsp.repo import Change, Revision, WorkTree
 from reflect_lsp.sandbox import Guarantee, choose_sandbox
 from reflect_lsp.settings.places import holds_home
-from reflect_lsp.store.cache import cache_key, digest
+from reflect_lsp.store.database import cache_key, digest
 from reflect_lsp.text import Snapshot
 
 _FORMAT = 2

@@ -21,7 +21,7 @@ from reflect_lsp.languages.python.runner import behaviour
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions
-from reflect_lsp.store.cache import Recording, digest
+from reflect_lsp.store.database import Recording, digest
 from reflect_lsp.text import Patch, Snapshot, Span, Unit, title_of
 from reflect_lsp.text.spans import trimmed
 

@@ -11,7 +11,7 @@ from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quic
 from reflect_lsp.languages.python.runner.records import TRACED, RunOptions
 from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.syntax.nodes import ancestors, node_at
-from reflect_lsp.store.cache import Recording
+from reflect_lsp.store.database import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 
 _MOST_MARKED_TESTS, _MOST_OBEYING_TESTS = 50, 100

@@ -23,7 +23,7 @@ from reflect_lsp.languages.python.runner.records import Example, Loading, Outcom
 from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.sandbox import Process, choose_sandbox
-from reflect_lsp.store.cache import from_json
+from reflect_lsp.store.database import from_json
 from reflect_lsp.text import Snapshot
 
 Reply = TypeVar("Reply", Loading, Outcome)

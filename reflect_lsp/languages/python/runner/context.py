@@ -19,7 +19,7 @@ from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
-from reflect_lsp.store.cache import Recording, cache_key, digest
+from reflect_lsp.store.database import Recording, cache_key, digest
 from reflect_lsp.text import Masker, Snapshot
 from reflect_lsp.version import VERSION
 

@@ -18,7 +18,7 @@ from reflect_lsp.languages.python.nodes import docstring_of
 from reflect_lsp.languages.python.runner.sources import memoized
 from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
 from reflect_lsp.languages.syntax.nodes import text_of
-from reflect_lsp.store.cache import Memo, Reads, digest
+from reflect_lsp.store.database import Memo, Reads, digest
 from reflect_lsp.text import Snapshot
 
 _VERSIONS = 3

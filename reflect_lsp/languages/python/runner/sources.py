@@ -17,7 +17,7 @@ from reflect_lsp.languages.python import nodes
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.repo import Checkout, Revision
-from reflect_lsp.store.cache import Reads, digest
+from reflect_lsp.store.database import Reads, digest
 from reflect_lsp.text import MODULE, Snapshot, Unit
 
 Result = TypeVar("Result")

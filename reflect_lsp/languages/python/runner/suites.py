@@ -21,7 +21,7 @@ from reflect_lsp.languages import reachable
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
 from reflect_lsp.repo.work_tree import FOREIGN_MARKS, FOREIGN_NAMES
 from reflect_lsp.settings.files import text_of_file
-from reflect_lsp.store.cache import Memo, cache_key, digest
+from reflect_lsp.store.database import Memo, cache_key, digest
 
 _PYTESTS_OWN = ("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini")
 CONFIGS = (*_PYTESTS_OWN, "pyproject.toml", "tox.ini", "setup.cfg")
