@@ -35,7 +35,7 @@ from reflect_lsp.repo.work_tree import ignored_files
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import absolute, find_repository, find_root
 from reflect_lsp.text import FileUnit, UnreadableError
-from reflect_lsp.text.anchoring import anchor, unfenced
+from reflect_lsp.text.anchoring import anchor, find_quote, unfenced
 from reflect_lsp.text.snapshot import MAX_BYTES, to_utf8
 
 _MOST_FILES = 500
@@ -355,7 +355,8 @@ async def _placed(context: Context, path: Path, claim: Claim) -> Finding | Rulin
     if withheld := await context.withheld([file]):
         return Ruling("unanchored", withheld[file])
     quote = context.head.masker([file]).reveal(claim.quote)
-    places = {unit: at for unit in file.units if (at := anchor(file, unit, quote, claim.line))}
+    found = {unit: find_quote(file, unit.pieces, quote) for unit in file.units}
+    places = {unit: anchor(file, unit, spans, claim.line) for unit, spans in found.items() if spans}
     units = [unit for unit in places if f".{claim.symbol}." in f".{unit.symbol}."] or list(places)
     if not units:
         advice = "copy a short piece of one function as it is now"

@@ -169,7 +169,6 @@ class ClaudeCode(Agent):
 class Codex(Agent):
     _LOGIN = "codex login"
     _OLDEST = (0, 177)
-    _is_recent = False
     _BARE = (
         *("exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox=read-only"),
         *("--ignore-user-config", "--ignore-rules"),
@@ -195,21 +194,16 @@ class Codex(Agent):
     }
 
     async def send(self, request: ModelRequest, on_text: OnText) -> Completion:
-        if not self._is_recent:
-            await self._check_version()
-        return await super().send(request, on_text)
-
-    async def _check_version(self) -> None:
         """An older Codex passes over the switches that it does not know, and would keep its tools."""
         try:
-            ran = await run([self._path, "--version"], cwd=Path(self._folder.name), timeout=60)
+            ran = await run([self._path, "--version"], cwd=Path(self._path).parent, timeout=60)
         except ToolError as error:
             raise EndpointError(str(error)) from None
         if not (version := re.search(r"(\d+)\.(\d+)", ran.output.decode(errors="replace"))):
             raise EndpointError("Codex could not be started: `codex --version` gives no version")
         if (int(version[1]), int(version[2])) < self._OLDEST:
             raise self._too_old("{}, where {}.{} is needed".format(version[0], *self._OLDEST))
-        self._is_recent = True
+        return await super().send(request, on_text)
 
     def _call(self, request: ModelRequest, system: Path) -> tuple[list[str], str]:
         schema = system.with_name("schema.json")

@@ -53,14 +53,8 @@ def _places(data: bytes, within: Span, needle: bytes) -> list[Span]:
     return [Span(*found.span(1)) for found in pattern.finditer(data, within.start, within.end)]
 
 
-def anchor(snapshot: Snapshot, unit: Unit, quote: str, line: int | None = None) -> Anchor | None:
-    """Returns the node that a quote names in a unit, or None when it is not there. `line` counts from 1."""
-    places = find_quote(snapshot, unit.pieces, quote)
-    return anchor_among(snapshot, unit, places, line) if places else None
-
-
-def anchor_among(snapshot: Snapshot, unit: Unit, places: Sequence[Span], line: int | None) -> Anchor:
-    """Returns the node at the place that is nearest to a line."""
+def anchor(snapshot: Snapshot, unit: Unit, places: Sequence[Span], line: int | None) -> Anchor:
+    """Returns the node at the place that is nearest to a line, which counts from 1."""
 
     def distance(span: Span) -> int:
         return min(abs(row + 1 - line) for row in snapshot.lines.covered(span)) if line else 1

@@ -7,7 +7,7 @@ import pytest
 from reflect_lsp.app.languages import grammar_named
 from reflect_lsp.settings import known_for
 from reflect_lsp.text import Edit, Snapshot, Span
-from reflect_lsp.text.anchoring import anchor
+from reflect_lsp.text.anchoring import anchor, find_quote
 from tests.support.projects import dedented
 
 
@@ -218,7 +218,7 @@ def test_deep_and_broken_code_has_units(name, opening):
 def test_a_quote_that_starts_at_a_comment_is_anchored_on_the_statement_below(name, text):
     """That statement decides the finding's id, and what its dismissal hides."""
     found = snapshot(name, text)
-    spot = anchor(found, found.units[1], "// Why.\nb()")
+    spot = anchor(found, found.units[1], find_quote(found, found.units[1].pieces, "// Why.\nb()"), None)
     assert found.slice(found.head_at(spot.span)) == "b()"
 
 

@@ -53,7 +53,7 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
         '<div class="login-password col-md-12 mb-3"><p className="mt-2 auth text-gray-500">',
         '<div\n  class={isTiled\n    ? "grid gap-4 rounded-container-token sm:grid-cols-2"\n    : "flex"}\n>',
         '<span class={[\n  "text-primary-900-50-token text-2xl font-bold",\n  isWide && "w-full"\n]}>',
-        "<p className={`w-[3px] ${cn({ wide })} bg-surface-token px-2.5`}>",
+        "<p className={`w-[3px] ${cn({ wide })} bg-surface-token text-2xl`}>",
         '<p class="{% if wide %}w-full{% endif %} login-password col-md-12">',
         ".password:focus-within {\n  color: red;\n}",
         "#password:focus,\ninput[type=password]:user-invalid > p,\n.api-key:not(:empty) {}",

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.text import Snapshot
-from reflect_lsp.text.anchoring import anchor
+from reflect_lsp.text.anchoring import anchor, find_quote
 from tests.support.projects import dedented
 
 SNAPSHOT = Snapshot.from_text(
@@ -28,8 +28,13 @@ SNAPSHOT = Snapshot.from_text(
 TOTAL = SNAPSHOT.units[1]
 
 
+def spot_of(quote, line):
+    places = find_quote(SNAPSHOT, TOTAL.pieces, quote)
+    return anchor(SNAPSHOT, TOTAL, places, line) if places else None
+
+
 def found(quote, line=None):
-    spot = anchor(SNAPSHOT, TOTAL, quote, line)
+    spot = spot_of(quote, line)
     return spot and (
         SNAPSHOT.slice(spot.span),
         spot.node,
@@ -81,6 +86,6 @@ def test_the_line_breaks_a_tie_and_an_open_tie_is_marked(line, expected):
     st.integers(),
 )
 def test_any_quote_is_dropped_or_lands_inside_the_unit_between_characters(quote, line):
-    if spot := anchor(SNAPSHOT, TOTAL, quote, line):
+    if spot := spot_of(quote, line):
         assert TOTAL.span.contains(spot.span)
         assert SNAPSHOT.data[spot.span.start : spot.span.end].decode()

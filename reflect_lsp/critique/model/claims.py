@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from reflect_lsp.critique.context import Context
-from reflect_lsp.critique.model.items import PlacedClaim, ReviewItem, UnitCritique, principles_for, words_in
+from reflect_lsp.critique.model.cache import PlacedClaim, UnitCritique
+from reflect_lsp.critique.model.items import ReviewItem, principles_for, words_in
 from reflect_lsp.critique.model.lookups import Conversation, Lookups
 from reflect_lsp.critique.model.prompts import fenced, plain
 from reflect_lsp.critique.model.replies import CRITIQUE, MOST_FINDINGS, Claim
@@ -20,7 +21,7 @@ from reflect_lsp.model.errors import ModelError, TooLongError
 from reflect_lsp.processes import together
 from reflect_lsp.store.database import digest
 from reflect_lsp.text import MODULE, FileUnit, Snapshot, Span
-from reflect_lsp.text.anchoring import Anchor, anchor_among, find_quote, unfenced, unnumbered
+from reflect_lsp.text.anchoring import Anchor, anchor, find_quote, unfenced, unnumbered
 
 _MORE = "Your list of findings was full. Reply with only those that you had no room for, if any."
 _MISQUOTED = (
@@ -208,16 +209,16 @@ def _longest(words: frozenset[str]) -> str:
     return max(sorted(words), key=len, default="")
 
 
-def placed_claim(claim: Claim, one: FileUnit, anchor: Anchor, context: Context) -> PlacedClaim:
+def placed_claim(claim: Claim, one: FileUnit, at: Anchor, context: Context) -> PlacedClaim:
     rules = {rule.id for rule in principles_for(context, one.snapshot)}
     rule = claim.rule if claim.rule and claim.rule in rules else claim.category
     trigger, explanation = plain(claim.trigger or "")[:_LONGEST_TEXT], plain(claim.explanation or "")
     grounds = () if explanation else (NO_GROUNDS,)
     witness = (claim.witness or "").encode(errors="replace").decode()
     return PlacedClaim(
-        Span(one.unit.relative(anchor.span.start), one.unit.relative(anchor.span.end)),
-        anchor.node,
-        anchor.ambiguous,
+        Span(one.unit.relative(at.span.start), one.unit.relative(at.span.end)),
+        at.node,
+        at.ambiguous,
         rule,
         claim.category,
         claim.severity,
@@ -262,11 +263,11 @@ async def _locate(claim: Claim, request: CritiqueRequest, read: Sequence[FileUni
         return not _is_named(one.unit, symbol), not is_on_its_line, not is_shown, one.is_removed
 
     best = min(matches, key=lambda one: (rank(one), distance(claim, one.unit.snapshot, one.span)))
-    one, anchor = best.unit, Anchor(best.span, "", False)
+    one, at = best.unit, Anchor(best.span, "", False)
     if not best.is_removed:
         rivals = [other.span for other in matches if other.unit == one and rank(other) == rank(best)]
-        anchor = anchor_among(one.snapshot, one.unit, rivals, claim.line)
-    return _Placement(claim, one, anchor, [own[one]] if one in own else _causes(one, claim, request))
+        at = anchor(one.snapshot, one.unit, rivals, claim.line)
+    return _Placement(claim, one, at, [own[one]] if one in own else _causes(one, claim, request))
 
 
 def distance(claim: Claim, file: Snapshot, span: Span) -> int:

@@ -8,7 +8,8 @@ from itertools import chain
 from pathlib import Path
 
 from reflect_lsp.critique.context import Context, Reports
-from reflect_lsp.critique.model.items import CRITIC, CritiqueCache, FileItems, ReviewItem, UnitCritique
+from reflect_lsp.critique.model.cache import CritiqueCache, UnitCritique
+from reflect_lsp.critique.model.items import CRITIC, FileItems, ReviewItem
 from reflect_lsp.critique.model.request import CritiqueRequest, batches
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.critique.tools import TOOLS
