@@ -48,7 +48,8 @@ _QUOTED_KEY = re.compile(r"""(["'])[\w.-]{1,80}\1 ?(?::|=>)""")
 _SPACE = re.compile(r"[ \t]{1,40}")
 _TOLD = re.compile(r"""(?i)[`*]{0,2}(?: [\w'-]{1,20}){0,4}? (?:is|was|to|now|\|):? {1,30}(?:now )?| \(?""")
 _AMONG_CLASSES = re.compile(r"""\sclass(?:Name)?=["'][\w :/.-]*$""")
-_IN_CLASS_EXPRESSION = re.compile(r"""[\s:]class(?:Name)?=(?:"[^"<>]*|\{(?:[^{}]|\{[^{}]*\})*)$""")
+_BRACED = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+_IN_CLASS_EXPRESSION = re.compile(rf"""[\s:]class(?:Name)?=(?:"[^"<>]*|\{{(?:[^{{}}]|{_BRACED})*)$""")
 _UTILITY_CLASS = re.compile(r"""(?:[a-z]+:)*(?:[a-z]+-)+\d{1,3}(?:xl)?(?:[./]\d{1,2})?[\s"'`]""")
 _PSEUDO_CLASS = re.compile(
     r":(?:focus|hover|active|visited|link|target|checked|disabled|enabled|(?:in)?valid|required|optional|empty"
