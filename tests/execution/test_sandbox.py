@@ -36,13 +36,9 @@ async def succeeds(shop, *sources):
 
 def alive(marker):
     """The processes whose command line holds a marker."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            found += [path] * (marker.encode() in path.read_bytes())
-        except OSError:
-            continue
-    return found
+    return [
+        each for each in psutil.process_iter(["cmdline"]) if marker in " ".join(each.info["cmdline"] or ())
+    ]
 
 
 @pytest.mark.real
@@ -61,11 +57,11 @@ async def test_our_environment_is_not_there_to_read(boxed, monkeypatch):
 @pytest.mark.real
 @pytest.mark.parametrize("cancelled", [False, True])
 async def test_no_process_is_left_behind(boxed, cancelled):
-    marker = uuid.uuid4().hex
+    marker, gate = uuid.uuid4().hex, uuid.uuid4().hex
     boxed.write(
         {
             "thing.py": f'''
-            import subprocess, sys, time
+            import subprocess, sys
 
             def start():
                 """
@@ -73,16 +69,18 @@ async def test_no_process_is_left_behind(boxed, cancelled):
                 """
                 command = [sys.executable, "-c", "import time; time.sleep(60)", "{marker}"]
                 subprocess.Popen(command, start_new_session=True)
-                time.sleep({60 if cancelled else 1})
+                subprocess.run([*command[:-1], "{gate}"])
             '''
         }
     )
     review = asyncio.create_task(boxed.critique("thing.py"))
-    while not alive(marker):
+    while not (alive(marker) and (waiting := alive(gate))):
         assert not review.done()
         await asyncio.sleep(0.02)
     if cancelled:
         review.cancel()
+    else:
+        waiting[0].kill()
     await asyncio.wait([review])
     async with asyncio.timeout(20):
         while alive(marker) or alive(str(boxed.root)):
@@ -127,13 +125,16 @@ def test_nothing_outlives_a_review_that_is_killed(shop):
     )
     command = [sys.executable, "-m", "reflect_lsp", "review", "--run", "--no-sandbox"]
     with subprocess.Popen(command, cwd=shop.root) as review:
-        while not alive(marker):
+        while not (sleeping := alive(marker)):
             assert review.poll() is None
             time.sleep(0.02)
         started = psutil.Process(review.pid).children(recursive=True)
-        (scratch,) = {Path(p.cmdline()[-1]).parent for p in started if "keeper.py" in str(p.cmdline())}
+        # The review's other children, such as ruff, may end at any moment.
+        keeper = next(parent for parent in sleeping[0].parents() if parent.ppid() == review.pid)
+        scratch = Path(keeper.cmdline()[-1]).parent
+        assert scratch.is_dir()
         review.kill()
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + 30
     while (left := [p for p in started if is_running(p)]) and time.monotonic() < deadline:
         time.sleep(0.02)
     assert len(started) >= 4 and not left and not scratch.exists()

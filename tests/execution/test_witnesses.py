@@ -52,14 +52,23 @@ async def test_a_false_claim_is_dropped_and_a_true_one_is_reproduced(shop, model
         ("assert False", "without running the flagged code"),
         ("assert discount(10, 150) == 0", "without running the flagged code"),
         ("import absent_package", "ModuleNotFoundError"),
-        ("while True: pass", "without running the flagged code"),
     ],
 )
 async def test_a_broken_witness_leaves_the_claim_unverified(shop, model, witness, doubt):
-    shop.settings["run_timeout"] = 0.5
     (finding,) = (await reviewed(shop, model, claim("discount", FORMULA, witness=witness))).findings
     assert finding.grounding == "unverified"
     assert any(doubt in evidence.text for evidence in finding.evidence)
+
+
+async def test_a_witness_that_hangs_in_its_own_lines_leaves_the_claim_unverified(shop, model):
+    # The project has no tests, since starting pytest could outlast so short a limit.
+    shop.write({"prices.py": PRICES})
+    shop.commit()
+    model.flags(claim("discount", FORMULA, witness="while True: pass"))
+    report = await review_async(shop.root / "prices.py", settings={**shop.settings, "run_timeout": 0.5})
+    (finding,) = report.findings
+    assert (finding.grounding, report.failures) == ("unverified", ())
+    assert any("without running the flagged code" in evidence.text for evidence in finding.evidence)
 
 
 async def test_opening_the_file_again_keeps_the_verdicts_and_runs_nothing(shop, model, runs):

@@ -56,6 +56,6 @@ async def test_a_build_alone_writes_the_cache_and_a_run_alone_has_the_grants(sta
 
 
 async def test_output_that_is_no_progress_does_not_keep_a_tool_alive(stage):
-    flood = "echo started; echo ::reflect-ran 7; exec yes"
+    flood = "echo ::reflect-ran 7; echo started; exec yes"
     ending = await stage.run(["/bin/sh", "-c", flood], "", {}, lambda line: line == "started")
     assert (ending.code, ending.entered, ending.ran_out) == (None, (7,), False)
