@@ -63,8 +63,6 @@ class Executed:
 
 @dataclass(frozen=True)
 class TestReport:
-    __test__ = False
-
     suite: str
     name: str
     """It is empty for what befell the suite as a whole."""

@@ -51,8 +51,6 @@ class RunScope:
 
 @dataclass(frozen=True)
 class Tested:
-    __test__ = False
-
     results: Mapping[str, SuiteResult]
     ran: Ran
     notes: Sequence[str] = ()

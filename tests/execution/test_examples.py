@@ -69,7 +69,7 @@ async def test_a_docstring_that_is_loose_but_not_wrong_is_no_bug(shop, examples,
 )
 async def test_a_failing_doctest_gives_the_call_and_both_values(shop, examples, body, message):
     shop.write({"thing.py": documented(examples, body)})
-    finding = await shop.finding("thing.py", run_timeout=0.3)
+    finding = await shop.finding("thing.py", **({"run_timeout": 0.3} if "while" in body else {}))
     assert (finding.message, finding.grounding, finding.rule) == (message, "reproduced", "failing-doctest")
 
 
@@ -89,6 +89,47 @@ async def test_a_failing_test_gives_the_call_and_both_values(shop, test):
     finding = await shop.finding("cart.py")
     assert (finding.message, finding.severity) == ("total([5]) returned 0, expected 5", "critical")
     assert flagged(finding) == "len(prices) - 1"
+
+
+@pytest.mark.parametrize(
+    ("name", "test"),
+    [
+        (
+            "test_cart.py",
+            """
+            import pytest
+            from cart import total
+
+            @pytest.fixture(autouse=True)
+            def emptied():
+                yield
+                total([])
+
+            def test_it():
+                prices = [5]
+                assert total(prices) == 5
+            """,
+        ),
+        (
+            "tests.py",
+            """
+            import unittest
+            from cart import total
+
+            class Totals(unittest.TestCase):
+                def test_it(self):
+                    for prices in ([5], []):
+                        with self.subTest():
+                            self.assertEqual(total(prices), sum(prices))
+            """,
+        ),
+    ],
+    ids=["a teardown", "a later subtest"],
+)
+async def test_a_call_after_the_failure_is_not_told_as_the_one_that_failed(shop, name, test):
+    shop.write({"pyproject.toml": ""} if name == "tests.py" else {})
+    shop.write({"cart.py": CART, name: test})
+    assert (await shop.finding("cart.py")).message == "total([5]) returned 0, expected 5"
 
 
 async def test_many_failures_of_one_fault_are_one_finding_in_the_product(shop):
@@ -330,7 +371,7 @@ async def test_the_runner_does_not_make_a_good_test_fail(shop, source, test):
             "test_cart.py": f"import cart\nfrom unittest import mock\ndef test_it():\n    {test}\n",
         }
     )
-    report = await shop.critique("cart.py", run_timeout=3)
+    report = await shop.critique("cart.py")
     assert (report.findings, report.failures, report.notes) == ((), (), ())
 
 

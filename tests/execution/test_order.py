@@ -52,8 +52,7 @@ def batches(monkeypatch):
             seen.running -= 1
 
     monkeypatch.setattr(Worker, "run", watched)
-    for module in ("launch", "context"):
-        monkeypatch.setattr(f"reflect_lsp.languages.python.runner.{module}.cores", lambda: 2)
+    monkeypatch.setattr("reflect_lsp.languages.python.runner.context._cores", lambda: 2)
     return seen
 
 
@@ -84,7 +83,7 @@ async def test_tests_that_may_share_a_server_run_on_one_worker(shop, batches, sh
     with socket.create_server(("127.0.0.1", 0)) as server:
         granted = {"sandbox": True, "run_ports": [server.getsockname()[1]]} if shared == "port" else {}
         async with shop.runner("calc.py", **granted) as runner:
-            assert runner.context.launch.most_workers == 1
+            assert runner.context.launch.shares_servers
             assert len(await runner.results(["double"])) == 60
     assert len({worker for worker, _, _ in batches.sent}) == 1
 

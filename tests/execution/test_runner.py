@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from reflect_lsp.execution.results import RunError
+from reflect_lsp.execution.results import RunError, RunRequest
 from reflect_lsp.languages.python.runner import worker as worker_package
 from reflect_lsp.languages.python.runner.launch import find_interpreter
 from reflect_lsp.languages.python.runner.records import Example, RunOptions
@@ -18,7 +18,7 @@ from reflect_lsp.sandbox import Process
 from tests.sandbox.back_ends import only_landlock
 
 UNRULY = """
-import collections, ctypes, itertools, os, sys
+import collections, itertools, os, sys
 
 def fine(): return 1
 def spin():
@@ -36,14 +36,10 @@ def ask(): return input()
 def flood():
     while True: print("x" * 10_000)
 def forge(): print('{"outcome": {"status": "failed"}}'); os.write(1, b'{"warm": true}\\n')
-def segfault(): ctypes.string_at(0)
+def segfault(): __import__("ctypes").string_at(0)
 def recurse(): recurse()
 def split(): os.fork()
 """
-
-
-def hasty_worker(shop):
-    return shop.worker("thing.py", run_timeout=0.3, run_memory=256)
 
 
 def witness(source):
@@ -69,7 +65,8 @@ def witness(source):
 )
 async def test_unruly_code_is_a_result_and_the_next_example_still_runs(shop, call, status, error):
     shop.write({"thing.py": UNRULY})
-    async with hasty_worker(shop) as worker:
+    limits = {"run_timeout": 0.3} if status == "hung" else {}
+    async with shop.worker("thing.py", run_memory=256, **limits) as worker:
         first, second = await worker.run([witness(f"{call}()"), witness("assert fine() == 1")], RunOptions())
     assert (first.status, first.error, second.status) == (status, error, "passed")
     assert not first.failing or first.frames[-1][0] == "thing.py"
@@ -108,15 +105,61 @@ async def test_collecting_waits_for_a_slow_library_and_not_for_a_loop(shop):
     assert {path: outcome.status for path, outcome in found.items()} == {"test_loop.py": "hung"}
 
 
+async def run_the_one_test(shop, source, **settings):
+    shop.write({"test_it.py": source})
+    async with shop.worker("thing.py", ["test_it.py"], **settings) as worker:
+        example = Example("test", "test_it.py", "test_it.py::test_it", was_quick=True)
+        return (await worker.run([example], RunOptions()))[0]
+
+
+A_CLOCK = """
+import sys, time
+
+skipped = [0]
+sys.modules["_reflect_worker.cases"]._CLOCKS = (time.process_time, lambda: time.monotonic() + sum(skipped))
+
+def take(seconds):
+    skipped.append(seconds)
+    time.sleep(0.25)
+"""
+"""`take` moves the worker's clock on, and waits for its watchdog to look."""
+
+
+async def test_a_shared_fixture_that_another_one_asks_for_takes_none_of_the_tests_time(shop):
+    shop.write({"thing.py": A_CLOCK})
+    test = """
+        import pytest, thing
+
+        @pytest.fixture(scope="session")
+        def database(): thing.skipped.append(30)
+
+        @pytest.fixture(scope="module")
+        def rows(request): request.getfixturevalue("database")
+
+        def test_it(rows): thing.take(2)
+        """
+    outcome = await run_the_one_test(shop, test)
+    assert outcome.status == "passed" and 2 <= outcome.seconds < 30
+
+
+async def test_a_hang_in_a_shared_fixture_is_given_the_time_that_it_took(shop):
+    shop.write({"thing.py": f"{A_CLOCK}\ndef connect():\n    while True: take(10)\n"})
+    test = """
+        import pytest, thing
+
+        @pytest.fixture(scope="session")
+        def database(): thing.connect()
+
+        def test_it(database): ...
+        """
+    outcome = await run_the_one_test(shop, test)
+    assert outcome.status == "hung" and outcome.seconds >= 10
+
+
 @pytest.mark.parametrize("kind", ["doctest", "test"])
 async def test_the_worker_is_heard_from_before_each_case_of_a_long_example(shop, monkeypatch, kind):
-    # Ten seconds pass whenever the worker's loop looks at its clock.
-    source = """
-        import itertools, sys
-        sys.modules["_reflect_worker.serving"].wall_time = itertools.count(10**12, 10).__next__
-        """
     test = "import pytest\n@pytest.mark.parametrize('n', range(3))\ndef test_it(n): assert n < 3\n"
-    shop.write({"thing.py": source, "test_thing.py": test})
+    shop.write({"thing.py": "", "test_thing.py": test})
     examples = {
         "doctest": Example("doctest", "thing.py", "f", ">>> 1\n1\n" * 3),
         "test": Example("test", "test_thing.py", "test_thing.py::test_it"),
@@ -133,7 +176,7 @@ async def test_the_worker_is_heard_from_before_each_case_of_a_long_example(shop,
 async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorator(shop):
     shop.write({"thing.py": "import functools\n\n@functools.cache\ndef one():\n    return 1\n"})
     examples = [witness("assert one() == 2")]
-    async with hasty_worker(shop) as worker:
+    async with shop.worker("thing.py") as worker:
         swap = ("\n\n@functools.cache\ndef one():\n    return 2", 3)
         (patched,) = await worker.run(examples, RunOptions(swap=swap))
         (plain,) = await worker.run(examples, RunOptions())
@@ -143,7 +186,7 @@ async def test_a_patch_lasts_for_one_run_and_reaches_a_function_under_a_decorato
 async def test_it_runs_where_there_is_no_fork(shop):
     shop.write({"thing.py": "import os\ndel os.fork\nseen = []\n"})
     example = witness("seen.append(1); assert seen == [1]")
-    async with hasty_worker(shop) as worker:
+    async with shop.worker("thing.py") as worker:
         outcomes = [*await worker.run([example], RunOptions()), *await worker.run([example], RunOptions())]
     assert [outcome.status for outcome in outcomes] == ["passed", "passed"]
 
@@ -178,7 +221,8 @@ async def test_the_projects_own_environment_is_used_with_its_editable_installs(s
         folder.mkdir()
     (library / "pyproject.toml").touch()
     (library / "theirs.py").write_text("VALUE = 7\n")
-    (site / "library.pth").write_text(f"{library}\n{secrets}\n")
+    (tmp_path / "link").symlink_to(library)
+    (site / "library.pth").write_text(f"{tmp_path / 'link'}\n{secrets}\n")
     shop.write(
         {
             "thing.py": 'import theirs\n\ndef f():\n    """\n    >>> f()\n    8\n    """\n    return theirs.VALUE\n'
@@ -190,6 +234,34 @@ async def test_the_projects_own_environment_is_used_with_its_editable_installs(s
     shop.write({"test_thing.py": "import thing\n\ndef test_it(): ...\n"})
     (failure,) = (await shop.critique("thing.py")).failures
     assert "the package `pytest` is not installed" in failure.message
+
+
+def test_an_environments_stamp_follows_its_packages_and_not_their_bytecode(shop):
+    site = ".venv/lib/python3/site-packages"
+    record = shop.root / site / "one-1.dist-info/RECORD"
+    shop.write({".venv/pyvenv.cfg": "", ".venv/bin/python": "", f"{site}/one/__init__.py": "", record: ""})
+    for path in (record, shop.root / site):
+        os.utime(path, (0, 0))
+    stamps = [find_interpreter(shop.root, None).stamp]
+    for name in (f"{site}/__pycache__/a.pyc", f"{site}/one/__pycache__/a.pyc", record, f"{site}/two.py"):
+        shop.write({name: ""})
+        stamps.append(find_interpreter(shop.root, None).stamp)
+    assert [new != old for old, new in itertools.pairwise(stamps)] == [False, False, True, True]
+
+
+async def test_a_package_that_is_installed_while_a_project_is_open_runs_its_test_command_again(shop):
+    site = ".venv/lib/python3/site-packages"
+    shop.write({".venv/pyvenv.cfg": "", ".venv/bin/python": "", f"{site}/one.py": "", "thing.py": ""})
+    async with shop.project(test_command=f"test ! -e {shop.root / site}/two.py") as project:
+
+        async def passes():
+            context = await project.context()
+            head = await context.runner.open("test-command", await context.change(), [])
+            return (await head.run(RunRequest(("./",))))["./"].passes("")
+
+        assert await passes()
+        shop.write({f"{site}/two.py": ""})
+        assert not await passes()
 
 
 def test_a_wrong_python_setting_is_named(shop):

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from reflect_lsp.execution.results import TestReport
 from reflect_lsp.languages.running import stage
 from tests.runners.kits import KITS
 from tests.support.programs import require, unavailable
+
+TestReport.__test__ = False
+"""pytest would take it for a class of tests."""
 
 
 def _only_on_path(monkeypatch, tmp_path, programs):

@@ -5,6 +5,8 @@ Each fault is tried under every adapter that can have it.
 
 import hashlib
 
+import pytest
+
 from reflect_lsp.execution.proof_files import ProofOutcome
 from tests.changes.samples import DIFF, PYPROJECT, RUN, STAGED, found, notes, replace, write
 from tests.execution.claims import tried
@@ -69,6 +71,59 @@ def test_a_witness_may_be_a_test_of_the_framework_and_refutes_only_what_it_ran(p
     for witnesses, outcome in (IN_THE_FRAMEWORK, ProofOutcome.REPRODUCED), (ALWAYS_TRUE, ProofOutcome.PASSED):
         attempt = tried(project, kit.module, BUG[1], None, witnesses[kit.language], **settings)
         assert attempt.outcome == outcome, attempt.feedback
+
+
+CASES = """
+    import unittest
+    from shop import value
+
+    class Shared(unittest.TestCase):
+        def test_it(self): self.assertEqual(value(), "4")
+    """
+IDLE = (
+    "import unittest\nfrom shop import value\n\nclass Own(unittest.TestCase):\n    def test_it(self): ...\n"
+)
+UNUSUAL_TESTS = {
+    "imported": f"{IDLE}\nfrom cases import Shared\n",
+    "made by load_tests": f"""{IDLE}
+def check(): assert value() == "4"
+def load_tests(loader, tests, pattern): return unittest.TestSuite([tests, unittest.FunctionTestCase(check)])
+""",
+    "a class's teardown": f"{IDLE}    @classmethod\n    def tearDownClass(cls): assert value() == '4'\n",
+    "a module's teardown": f"{IDLE}\ndef tearDownModule(): assert value() == '4'\n",
+}
+
+
+@adapters("unittest", "django", slow=["django"])
+@pytest.mark.parametrize("way", UNUSUAL_TESTS)
+def test_all_that_fails_under_unittest_fails_here(project, kit, way):
+    on_a_branch(project, {**kit.with_module(FOUR), "cases.py": CASES, "tests.py": UNUSUAL_TESTS[way]})
+    replace(project, kit.module, *BUG)
+    assert found(project.review(*DIFF, *RUN)) == [(kit.module, "failing-test")]
+
+
+@adapters("unittest")
+def test_each_instance_of_a_case_runs_and_one_that_another_test_file_imports_runs_once(project, kit):
+    tests = """
+        import unittest
+        from shop import value
+
+        class Prefix(unittest.TestCase):
+            def runTest(self): self.assertEqual(value()[: self.length], "4")
+
+        def load_tests(*_):
+            short, long = Prefix(), Prefix()
+            short.length, long.length = 1, 2
+            return unittest.TestSuite([short, long])
+        """
+    others = {
+        "testing.py": CASES.replace("value()", "value()[0]"),
+        "testmore.py": f"{IDLE}from testing import *",
+    }
+    on_a_branch(project, {**kit.with_module(FOUR), "tests.py": tests, **others})
+    replace(project, kit.module, *BUG)
+    run = project.review(*DIFF, *RUN)
+    assert (found(run), run.json["ran"]["tests"]) == ([(kit.module, "failing-test")], 3)
 
 
 @adapters("node")

@@ -14,11 +14,12 @@ from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.repair.search import Locator, repairs
 from reflect_lsp.languages.python.runner.behaviour import compared
 from reflect_lsp.languages.python.runner.claims import contradicts_tests, disproved, is_documented
-from reflect_lsp.languages.python.runner.connection import Worker, loading_report, report_of
+from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import UNTITLED, RunContext, Turns, open_version
 from reflect_lsp.languages.python.runner.launch import workspace_of
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner
 from reflect_lsp.languages.python.runner.records import Example, ExampleResult, Outcome, RunOptions, doctests
+from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.languages.python.runner.selection import ExampleSelection
 from reflect_lsp.repo import Change
 from reflect_lsp.store.database import Recording

@@ -245,7 +245,9 @@ class ToolTestbed(Layout):
     async def _installed(self) -> Installation:
         if sys.platform == "win32":
             raise RunError(f"{self.tools} is not run on Windows")
-        self._adapter.installation = self._adapter.installation or await self.installation()
+        # A tool's program is asked once. A command's Python is only looked at, and its packages may have changed.
+        if not (self._adapter.installation and self.suffixes):
+            self._adapter.installation = await self.installation()
         return self._adapter.installation
 
     @contextlib.asynccontextmanager

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reflect_lsp.findings import Declined, Finding
-from reflect_lsp.languages import Proof
+from reflect_lsp.languages import Proof, reachable
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.nodes import root_of, scope_statements
 from reflect_lsp.languages.syntax.nodes import code_children, span_of, text_of
@@ -241,9 +241,8 @@ def _imports_of(snapshot: Snapshot) -> _Imports:
 
 
 def _free_names(source: str) -> set[str]:
-    tables = [symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")]
-    for table in tables:
-        tables += table.get_children()  # reflect: ignore[mutated-while-iterating]
+    top = symtable.symtable(f"def test():\n{_indented(source, ' ', 1)}", "<witness>", "exec")
+    tables = reachable([top], symtable.SymbolTable.get_children)
     symbols = (symbol for table in tables for symbol in table.get_symbols())
     return {symbol.get_name() for symbol in symbols if symbol.is_global() and symbol.is_referenced()}
 

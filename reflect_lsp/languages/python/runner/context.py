@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,10 +14,10 @@ from reflect_lsp.execution.results import Author, Place, RunError, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunSetup, Testbed, is_prose_or_metadata
 from reflect_lsp.languages.python.grammar import GRAMMAR
 from reflect_lsp.languages.python.nodes import SUFFIXES
-from reflect_lsp.languages.python.runner.launch import Launch, cores, find_interpreter
+from reflect_lsp.languages.python.runner.discovery import TestFiles
+from reflect_lsp.languages.python.runner.launch import Launch, find_interpreter
 from reflect_lsp.languages.python.runner.records import ExampleResult, ResultStore
 from reflect_lsp.languages.python.runner.sources import TracedSources, memoized
-from reflect_lsp.languages.python.runner.suites import TestFiles
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Change, Revision
 from reflect_lsp.store.database import Recording, cache_key, digest
@@ -36,17 +37,26 @@ class Turns:
     def __init__(self) -> None:
         self.selecting = asyncio.Lock()
         """It is held for all the tests that some code needs. Whoever waits for it may find their results cached."""
-        self._queue, self._count = asyncio.Lock(), cores()
-        self._cores = asyncio.Semaphore(self._count)
+        self._queue, self.cores = asyncio.Lock(), _cores()
+        self._free = asyncio.Semaphore(self.cores)
 
     @contextlib.asynccontextmanager
     async def take(self, is_alone: bool) -> AsyncIterator[None]:
         """Takes one core, or all of them. Whoever asks first is served first."""
         async with contextlib.AsyncExitStack() as taken:
             async with self._queue:
-                for _ in range(self._count if is_alone else 1):
-                    await taken.enter_async_context(self._cores)
+                for _ in range(self.cores if is_alone else 1):
+                    await taken.enter_async_context(self._free)
             yield
+
+
+def _cores() -> int:
+    """Counts those that we may use. A container sees all of its host's, and may have the time of two."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count
 
 
 async def open_version(

@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import math
 import os
 import re
 import sys
@@ -17,8 +16,9 @@ from reflect_lsp.execution.permissions import Permissions, allowed_above
 from reflect_lsp.execution.results import RunError
 from reflect_lsp.execution.testbed import Overlay
 from reflect_lsp.languages import reachable
-from reflect_lsp.languages.python.environment import environment_or_ours, package_folders
-from reflect_lsp.languages.python.runner.suites import IMPORT, PROJECT_MARKS, WORD, Suites
+from reflect_lsp.languages.python.environment import environment_or_ours, linked_folders, package_folders
+from reflect_lsp.languages.python.runner.discovery import IMPORT, WORD
+from reflect_lsp.languages.python.runner.suites import PROJECT_MARKS, Suites
 from reflect_lsp.repo import Checkout, Revision, WorkTree
 from reflect_lsp.repo.work_tree import is_foreign
 from reflect_lsp.sandbox import Guarantee, Process, Program, Sandbox
@@ -26,6 +26,7 @@ from reflect_lsp.sandbox.program import outermost
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import text_of_file
 from reflect_lsp.settings.places import find_repository, holds_home
+from reflect_lsp.store.database import digest
 
 _PROGRAMS = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
 _OURS = __name__.partition(".")[0]
@@ -67,17 +68,20 @@ def find_interpreter(root: Path, configured: str | None) -> Interpreter:
         raise RunError(f"{where} has no working interpreter")
     sites = package_folders(prefix)
     packages = [package for site in sites for package in _mapped(site)]
-    editables = [path for site in sites for path in _editables(site) if _is_source_folder(path)]
+    mapped = (place if place.is_dir() else place.with_suffix(".py") for _, place in packages)
+    editables = list(filter(_is_source_folder, [*linked_folders(prefix), *mapped]))
     # Our own package is a tool, and is not copied for each worker.
     ours = [path for name, path in packages if name.partition(".")[0] == _OURS and path in editables]
     apart = (path for path in ours if not (path.is_relative_to(root) or root.is_relative_to(path)))
     ours = list(apart) if prefix == Path(sys.prefix) else []
     is_isolated = re.search(r"include-system-site-packages *= *false", text_of_file(prefix / "pyvenv.cfg"))
+    # A first import changes the time of a folder of packages, and installing one again changes no name in it.
+    installed = [path for site in sites for path in (site, *sorted(site.glob("*.dist-info/RECORD")))]
     return Interpreter(
         program,
         tuple(dict.fromkeys([*_installations(prefix, program), *ours])),
         tuple(path for path in editables if path not in ours),
-        " ".join([os.path.realpath(program), *(f"{site}@{site.stat().st_mtime_ns}" for site in sites)]),
+        digest(str(prefix), os.path.realpath(program), *map(WorkTree(prefix).stamp, installed)),
         tuple(packages),
         any((site / "pytest").is_dir() for site in sites) or not is_isolated,
     )
@@ -116,13 +120,6 @@ def _installations(prefix: Path, program: Path) -> Iterator[Path]:
         is_python = (real / "pyvenv.cfg").is_file() or any(real.glob("lib*/py*/os.py"))
         if is_python and folder.is_absolute() and not holds_home(real):
             yield from (folder, real)
-
-
-def _editables(site: Path) -> Iterator[Path]:
-    for listing in site.glob("*.pth"):
-        lines = (line.strip() for line in text_of_file(listing).splitlines())
-        yield from (Path(os.path.normpath(site / line)) for line in lines if line and line[0] != "#")
-    yield from (place if place.is_dir() else place.with_suffix(".py") for _, place in _mapped(site))
 
 
 def _mapped(site: Path) -> Iterator[tuple[str, Path]]:
@@ -165,10 +162,6 @@ class Launch(Permissions):
     def shares_servers(self) -> bool:
         """Each worker has its own copy of the files and its own ports, but not of a database that the user granted."""
         return bool(self.grants.ports or self.grants.sockets or not self.settings.sandbox)
-
-    @cached_property
-    def most_workers(self) -> int:
-        return 1 if self.shares_servers else cores()
 
     @cached_property
     def program(self) -> Program:
@@ -218,15 +211,6 @@ class Launch(Permissions):
             "has_own_ports": Guarantee.OWN_PORTS in sandbox.guarantees,
             "intercepts_calls": sandbox.intercepts_calls,
         }
-
-
-def cores() -> int:
-    """Counts those that we may use. A container sees all of its host's, and may have the time of two."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        count = min(count, math.ceil(quota / period))
-    return count
 
 
 async def hidden_from_models(launch: Launch, revision: Revision) -> tuple[Path, ...]:

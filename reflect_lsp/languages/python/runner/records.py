@@ -15,8 +15,9 @@ from typing import Literal, NamedTuple
 from reflect_lsp.execution.results import Place
 from reflect_lsp.languages import grouped
 from reflect_lsp.languages.python.nodes import docstring_of
+from reflect_lsp.languages.python.runner.discovery import TestFiles
 from reflect_lsp.languages.python.runner.sources import memoized
-from reflect_lsp.languages.python.runner.suites import TestFiles, parsed
+from reflect_lsp.languages.python.runner.suites import parsed
 from reflect_lsp.languages.syntax.nodes import text_of
 from reflect_lsp.store.database import Memo, Reads, digest
 from reflect_lsp.text import Snapshot

@@ -15,9 +15,10 @@ from reflect_lsp.execution.testbed import RunScope, Tested
 from reflect_lsp.findings import Ran
 from reflect_lsp.jobs import Target
 from reflect_lsp.languages import grouped
-from reflect_lsp.languages.python.runner.connection import Worker, loading_report, report_of
+from reflect_lsp.languages.python.runner.connection import Worker
 from reflect_lsp.languages.python.runner.context import RunContext
 from reflect_lsp.languages.python.runner.records import TRACED, Example, ExampleResult, Outcome, ResultStore
+from reflect_lsp.languages.python.runner.reports import loading_report, report_of
 from reflect_lsp.text import MODULE, FileUnit, Unit, listed
 
 _WORTH_A_WORKER = 1.0
@@ -73,7 +74,8 @@ class Scheduler:
         ordered = sorted(stores, key=lambda store: (not self._names_a_symbol(store.source), -seconds[store]))
         self._queue = {store.source: store for store in ordered}
         suites = list(grouped(self._queue, launch.suites.of).values())
-        count = min(launch.most_workers, len(stores), 1 + int(sum(seconds.values()) / _WORTH_A_WORKER))
+        cores = 1 if launch.shares_servers else self._context.turns.cores
+        count = min(cores, len(stores), 1 + int(sum(seconds.values()) / _WORTH_A_WORKER))
         if count > 1:
             self._tries_alone = _HANGS_ALONE
             # A worker that cannot go on puts its file back, and the last one below takes what is left.

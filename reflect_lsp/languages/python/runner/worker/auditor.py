@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import shutil
@@ -81,16 +82,12 @@ class Auditor:
         self.obstacles = _Obstacles(project)
         self._sandboxed: bool = project.opening["sandboxed"]
         self._may_be_serving = False
-        ignored: set[str] = set()
+        matters = functools.lru_cache(None)(lambda event: event.startswith((*_READS, *_EFFECTS, "import")))
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             """Even `id` raises an event, so most have to be passed over at once."""
-            if event in ignored:
-                return
-            if event.startswith((*_READS, *_EFFECTS, "import")):
+            if matters(event):
                 self._on_event(event, arguments)
-            else:
-                ignored.add(event)
 
         sys.addaudithook(hook)
         for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):

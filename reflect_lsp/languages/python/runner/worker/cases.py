@@ -32,7 +32,6 @@ from .tracing import ALL_CALLS, Footprint, Tracer
 _CLOCKS = (time.process_time, time.monotonic)
 _UNMOCKED = (time.sleep, os.getpid)
 _HAS_ALARM = hasattr(signal, "setitimer")
-_MOMENT = 0.15
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _OURS = os.path.dirname(__file__)
 _RAISE = dis.opmap["RAISE_VARARGS"]
@@ -42,10 +41,6 @@ _GRAVITY = {"skipped": 0, "passed": 1, "broken": 2, "blocked": 3, "failed": 4, "
 
 class OutOfTime(KeyboardInterrupt):
     """pytest, unittest and `except Exception` all let a KeyboardInterrupt through."""
-
-
-def wall_time() -> float:
-    return _CLOCKS[1]()
 
 
 def limit_memory(megabytes: int) -> None:
@@ -67,11 +62,15 @@ class _Allowance:
         self.seconds, self.patience = seconds, patience
         # A short allowance counts processor time, so that a busy machine does not change the result.
         self.wall = min(limit, 5 * seconds + 1)
-        self.started = _CLOCKS[0](), wall_time()
+        self.started = _clocks_less(0, 0)
         self.first_seen: dict[FrameType, float] = {}
 
     def elapsed(self) -> tuple[float, float]:
-        return _CLOCKS[0]() - self.started[0], wall_time() - self.started[1]
+        return _clocks_less(*self.started)
+
+
+def _clocks_less(processor: float, wall: float) -> tuple[float, float]:
+    return _CLOCKS[0]() - processor, _CLOCKS[1]() - wall
 
 
 class Watchdog:
@@ -81,6 +80,8 @@ class Watchdog:
         self.status: str | None = None
         """It is `hung` or `slow` once time is up, and `frames` then say where."""
         self.frames: list[tuple[str, int]] = []
+        self.seconds = 0.0
+        """The latest case took this long."""
         self.stuck: list[tuple[str, int]] = []
         """Earlier examples hung at these lines, so the next is not given the whole limit in their functions."""
         self.dump = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -88,7 +89,6 @@ class Watchdog:
         # Under a supervisor, a signal makes even `close` and `fork` fail now and then, so a thread does the looking.
         self._uses_thread: bool = project.opening["intercepts_calls"]
         self._allowance: _Allowance | None = None
-        self._armed = (0.0, 0.0)
         self._process = 0
         self._looking = _thread.allocate_lock()
 
@@ -96,6 +96,7 @@ class Watchdog:
     def watching(self, patience: int, seconds: float | None = None) -> Iterator[None]:
         """Raises OutOfTime in its block. The time of a nested block does not count against the outer one."""
         limit, outer = self._project.opening["limit"], self._allowance
+        spent = outer.elapsed() if outer else (0, 0)
         allowance = self._allowance = _Allowance(min(seconds or limit, limit), limit, patience)
         self._arm(allowance.wall * (1 if _HAS_ALARM else patience))
         if outer is None:
@@ -106,9 +107,9 @@ class Watchdog:
         finally:
             if outer is None:
                 self.stop()
-            else:
-                processor, wall = allowance.elapsed()
-                outer.started = outer.started[0] + processor, outer.started[1] + wall
+                self.seconds = allowance.elapsed()[1]
+            elif not self.status:
+                outer.started = _clocks_less(*spent)
                 self._allowance = outer
 
     def stop(self) -> None:
@@ -120,20 +121,9 @@ class Watchdog:
             with self._looking:
                 pass
 
-    def disarm(self) -> None:
-        """Switches the last resort off, before the worker forks or waits."""
-        self._armed = (0.0, 0.0)
-        faulthandler.cancel_dump_traceback_later()
-
     def _arm(self, seconds: float) -> None:
-        """A loop in C handles no signal. As a last resort, faulthandler then writes the stack and ends the process.
-
-        Starting its thread takes longer than a quick test, so one serves the cases that follow within a moment.
-        """
-        now, (then, span) = wall_time(), self._armed
-        if span != seconds or not 0 <= now - then < _MOMENT:
-            self._armed = (now, seconds)
-            faulthandler.dump_traceback_later(seconds + 0.5 + _MOMENT, file=self.dump, exit=True)
+        """A loop in C handles no signal. As a last resort, faulthandler then writes the stack and ends the process."""
+        faulthandler.dump_traceback_later(seconds + 0.5, file=self.dump, exit=True)
 
     def _start_looking(self, interval: float) -> None:
         if not _HAS_ALARM:
@@ -192,15 +182,14 @@ class ExampleRun:
     """Builds the fields of the host's `Outcome`. `options` are those of its `RunOptions`."""
 
     def __init__(
-        self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any], heartbeat: Callable[[], None]
+        self, auditor: Auditor, watchdog: Watchdog, options: dict[str, Any], send: Callable[[None], None]
     ) -> None:
         self.project, self.auditor = auditor.project, auditor
         self.tracer = Tracer(self.project, options["trace"], options["is_thorough"])
         self.footprint = auditor.footprint = self.tracer.footprint
-        self._watchdog, self._options, self._heartbeat = watchdog, options, heartbeat
+        self._watchdog, self._options, self._send = watchdog, options, send
         self._outcome: dict[str, Any] = {"seconds": 0.0, "failures": 0, "spectra": []}
         self._verdict: dict[str, Any] = {"status": "skipped"}
-        self._case_started = 0.0
         self._modules = len(sys.modules)
 
     @property
@@ -211,8 +200,8 @@ class ExampleRun:
     def attempt(self, action: Callable[[], object], patience: int = 1) -> BaseException | None:
         """Runs one case, and returns what it raised."""
         self.auditor.obstacle = None
-        self._heartbeat()
-        self._case_started = wall_time()
+        # An example with thousands of cases has no outcome for long, and must not be taken for dead.
+        self._send(None)
         try:
             with self._watchdog.watching(patience, self._options["seconds"]):
                 self.tracer.start()
@@ -224,13 +213,13 @@ class ExampleRun:
             return error
         finally:
             self.auditor.forbids_effects = False
-            self._outcome["seconds"] = max(self._outcome["seconds"], wall_time() - self._case_started)
+            self._outcome["seconds"] = max(self._outcome["seconds"], self._watchdog.seconds)
         return None
 
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[Footprint]:
         """Marks work that later tests share. It is traced to its end, and its time does not count as this case's."""
-        shared, started, calls_left = Footprint(), wall_time(), self.tracer.calls_left
+        shared, calls_left = Footprint(), self.tracer.calls_left
         self.tracer.calls_left = ALL_CALLS
         try:
             with self._watchdog.watching(self.project.opening["patience"]):
@@ -238,11 +227,8 @@ class ExampleRun:
         finally:
             shared.add(self.footprint)
             self.tracer.calls_left = calls_left
-            self._case_started += wall_time() - started
 
     def failed(self, error: BaseException | None, **details: Any) -> None:
-        # pytest cancels the last resort after a failure, so the next case has to arm it anew.
-        self._watchdog.disarm()
         self._note_lines(passed=False)
         self._outcome["failures"] += 1
         self._conclude({"call": self.tracer.last_call, **details, **self.describe(error)})

@@ -64,9 +64,11 @@ class ProjectView:
         own = [(path, line) for name, line in frames if (path := self.relative(name))]
         return own if len(own) <= 30 else own[:10] + own[-20:]
 
+    def path_of(self, module: object) -> str | None:
+        return self.relative(getattr(module, "__file__", None) or "<none>")
+
     def owns_module(self, name: str) -> bool:
-        top = sys.modules.get(name.partition(".")[0])
-        return bool(self.relative(getattr(top, "__file__", None) or "<none>"))
+        return bool(self.path_of(sys.modules.get(name.partition(".")[0])))
 
     def overlay(self, filename: object) -> str | None:
         """Returns the unsaved text that stands in for a module."""
@@ -120,8 +122,8 @@ class ProjectView:
             return next((new + path[len(old) :] for old, new in moves if lies_in(path, old)), path)
 
         # Python leaves out an editable install that is not there, and the sandbox hides the work tree.
-        before = list(dict.fromkeys([*sys.path, *self.opening["editables"]]))
-        sys.path[:] = map(moved, before)
+        before = list(sys.path)
+        sys.path[:] = map(moved, dict.fromkeys([*before, *self.opening["editables"]]))
         for name, module in list(sys.modules.items()):
             if name.startswith("__editable__"):
                 mapping = getattr(module, "MAPPING", {})

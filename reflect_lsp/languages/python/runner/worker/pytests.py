@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import pytest
+from _pytest import runner
 from _pytest.assertion import rewrite
 
 from .cases import ExampleRun, compared_by_unittest, shown, summary
@@ -80,11 +81,7 @@ class PytestCollector:
             run.ended()
 
     def finish(self) -> None:
-        state = self._session._setupstate
-        if hasattr(state, "teardown_all"):
-            state.teardown_all()
-        else:
-            state.teardown_exact(None)
+        runner.pytest_sessionfinish(self._session)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any) -> Generator[None, Any, None]:
@@ -124,7 +121,7 @@ class PytestCollector:
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         """Of two modules named `conftest`, only the last stays among those that are loaded."""
-        path = self._project.relative(plugin.__file__ or "<none>") if isinstance(plugin, ModuleType) else None
+        path = self._project.path_of(plugin) if isinstance(plugin, ModuleType) else None
         self._run.footprint.files.update([path] if path else [])
 
     def pytest_internalerror(self, excinfo: Any) -> None:
@@ -208,6 +205,7 @@ class PytestCollector:
         report = (yield).get_result()
         if report.failed and self._error is None:
             self._error = call.excinfo.value if call.excinfo else None
+            self._run.tracer.has_failed = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:

@@ -8,7 +8,6 @@ import gc
 import json
 import os
 import re
-import select
 import signal
 import sys
 import tempfile
@@ -20,20 +19,16 @@ from importlib import import_module
 from typing import Any
 
 from .auditor import Auditor
-from .cases import ExampleRun, Watchdog, limit_memory, summary, wall_time
+from .cases import ExampleRun, Watchdog, limit_memory, summary
 from .project import ProjectView
 from .unittests import DjangoCollector, UnittestCollector, set_up_django
 
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _FINISHED = 77
-_ATOMIC = 4096
-"""A pipe takes this many bytes at once, if it takes any."""
-# What runs on import bears on every result, so it is traced for as long as can be afforded.
-_LOADING = {"trace": "off", "is_thorough": True, "seconds": None, "stops_early": False}
 _USUAL_THRESHOLD, _LOADING_THRESHOLD = gc.get_threshold()[0], 100_003
 """They count the objects between two collections of garbage. Nearly all that importing makes stays alive."""
-# These are bound now, since a test may mock `json.dumps`.
-_encode, _select = json.JSONEncoder().encode, select.select
+# It is bound now, since a test may mock `json.dumps`.
+_encode = json.JSONEncoder().encode
 
 
 class WorkerLoop:
@@ -47,15 +42,14 @@ class WorkerLoop:
         self._opening = json.loads(self._requests.readline())
         self._project = ProjectView(self._opening)
         self._auditor, self._watchdog = Auditor(self._project), Watchdog(self._project)
-        self._replying_process, self._last_reply = os.getpid(), wall_time()
+        self._replying_process = os.getpid()
         self._collector: Any = None
         self._uncollected: dict[str, dict[str, Any]] = {}
 
     def start(self) -> None:
         limit_memory(self._opening["megabytes"])
         self._project.install()
-        self._loading_options = {**_LOADING, "trace": "calls" if self._opening["traces_loading"] else "off"}
-        self._collecting = self._new_run(self._loading_options)
+        self._collecting = self._new_run(self._opening["loading"])
         if self._project.tests:
             error = self._collecting.attempt(self._collect, self._opening["patience"])
             if error is not None:
@@ -64,7 +58,7 @@ class WorkerLoop:
         self._serve()
 
     def _new_run(self, options: dict[str, Any]) -> ExampleRun:
-        return ExampleRun(self._auditor, self._watchdog, options, self._heartbeat)
+        return ExampleRun(self._auditor, self._watchdog, options, self._send)
 
     def _collect(self) -> None:
         # Tracing pytest's own start would double it, and reach none of the project.
@@ -82,11 +76,10 @@ class WorkerLoop:
         """It never returns, and a collector calls it in the middle of its work."""
         self._collecting.tracer.stop()
         self._watchdog.stop()
-        loading = self._new_run(self._loading_options)
+        loading = self._new_run(self._opening["loading"])
         settings = self._project.suite["django_settings"] or os.environ.get("DJANGO_SETTINGS_MODULE", "")
         patience = self._opening["patience"] if settings else 1
-        loading.ended(loading.attempt(lambda: self._import_target(settings), patience))
-        self._watchdog.disarm()
+        loading.ended(loading.attempt(lambda: self._import_target(loading, settings), patience))
         loading.footprint.add(self._collecting.footprint)
         loading.footprint.files.update(self._project.loaded_modules())
         tests: dict[str, list[str]] = {path: [] for path in self._project.tests.difference(self._uncollected)}
@@ -102,11 +95,12 @@ class WorkerLoop:
             self._answer(json.loads(line))
         os._exit(0)
 
-    def _import_target(self, django_settings: str) -> None:
+    def _import_target(self, loading: ExampleRun, django_settings: str) -> None:
         if not self._opening["imports"]:
             return
         # Importing doctest is slow, and only a worker with a module needs it.
-        self._snippets = import_module(".snippets", __package__)
+        with loading.setting_up():
+            self._snippets = import_module(".snippets", __package__)
         try:
             if django_settings:
                 set_up_django(self._project, django_settings)
@@ -169,7 +163,7 @@ class WorkerLoop:
                 break
         # All else that tests leave behind goes with the sandbox.
         if self._collector and self._opening["shares_servers"]:
-            self._new_run(_LOADING).attempt(self._collector.finish)
+            self._new_run(self._opening["loading"]).attempt(self._collector.finish)
 
     def _run_example(self, run: ExampleRun, example: dict[str, Any], following: str, is_timed: bool) -> None:
         items = self._collector.items if self._collector else {}
@@ -200,21 +194,13 @@ class WorkerLoop:
         message = f"it ended the interpreter ({how})"
         return {**outcome, "status": "failed" if outcome["frames"] else "blocked", "message": message}
 
-    def _heartbeat(self) -> None:
-        """An example with thousands of cases is silent for long, and must not be taken for dead."""
-        if wall_time() - self._last_reply > 5:
-            self._send(None)
-
     def _send(self, reply: dict[str, Any] | None) -> None:
         if os.getpid() != self._replying_process:
             # The code under review forked, and its child has returned into ours.
             os._exit(0)
-        self._last_reply = wall_time()
-        line = b"\n" + _encode(reply).encode() + b"\n"
-        # To wait for a busy reader is not to hang.
-        if len(line) > _ATOMIC or sys.platform != "linux" or not _select([], [self._replies], [], 0)[1]:
-            self._watchdog.disarm()
-        self._replies.write(line)
+        # To wait for a busy reader or for a request is not to hang, so the last resort is switched off.
+        faulthandler.cancel_dump_traceback_later()
+        self._replies.write(b"\n" + _encode(reply).encode() + b"\n")
         self._replies.flush()
 
 

@@ -14,11 +14,13 @@ from typing import Any
 
 from .cases import ExampleRun, compared_by_unittest
 from .project import ProjectView
-from .tracing import Footprint
+from .tracing import Footprint, Tracer
 
 
 class _Result(unittest.TestResult):
     """Keeps the errors themselves. unittest's own account of one cuts frames out of its traceback."""
+
+    tracer: Tracer
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,12 +34,13 @@ class _Result(unittest.TestResult):
 
     def addError(self, test: Any, err: Any) -> None:
         self.raised.append(err[1])
+        self.tracer.has_failed = True
 
     addFailure = addError
 
     def addSubTest(self, test: Any, subtest: Any, err: Any) -> None:
         if err:
-            self.raised.append(err[1])
+            self.addError(test, err)
 
     def addUnexpectedSuccess(self, test: Any) -> None:
         self.raised.append(AssertionError("it passes, and is marked as an expected failure"))
@@ -55,6 +58,7 @@ class UnittestCollector:
         self._driver: Any = unittest.TestSuite()
         self._class_set_up = Footprint()
         self._set_up_errors: list[BaseException] = []
+        setattr(unittest.defaultTestLoader, "loadTestsFromModule", _marked_tests_of)  # noqa: B010
 
     def collect(self, serve: Callable[[], None]) -> None:
         """Calls `serve` once the tests are collected. Returns only when it did not get that far."""
@@ -65,8 +69,8 @@ class UnittestCollector:
 
     def run_case(self, run: ExampleRun, case: Any, following: Any, patience: int) -> None:
         result = self._result
-        result.raised, result.has_passed = [], False
-        raised = run.attempt(lambda: self._run_with_set_up(run, case), patience)
+        result.raised, result.has_passed, result.tracer = [], False, run.tracer
+        raised = run.attempt(lambda: self._run_with_set_up(run, case, following), patience)
         run.footprint.add(self._class_set_up)
         if errors := [raised] if raised else result.raised:
             run.failed(errors[0], case=case._testMethodName, **compared_by_unittest(errors[0]))
@@ -75,14 +79,12 @@ class UnittestCollector:
 
     def finish(self) -> None:
         """Undoes the set-up that a run has left, such as a database on the user's server."""
-        self._driver._tearDownPreviousClass(None, self._result)
-        self._driver._handleModuleTearDown(self._result)
+        self._tear_down(None)
 
-    def _run_with_set_up(self, run: ExampleRun, case: Any) -> None:
+    def _run_with_set_up(self, run: ExampleRun, case: Any, following: Any) -> None:
         result = self._result
         if type(case) is not result._previousTestClass:
             with run.setting_up() as self._class_set_up:
-                self._driver._tearDownPreviousClass(case, result)
                 self._driver._handleModuleFixture(case, result)
                 self._driver._handleClassSetUp(case, result)
             result._previousTestClass, self._set_up_errors = type(case), list(result.raised)
@@ -90,6 +92,17 @@ class UnittestCollector:
             result.raised = list(self._set_up_errors)
         else:
             case(result)
+        if type(following) is not type(case):
+            with run.setting_up():
+                self._tear_down(following)
+
+    def _tear_down(self, following: Any) -> None:
+        """As in pytest, an error here fails the last test that used the class or the module."""
+        result = self._result
+        self._driver._tearDownPreviousClass(following, result)
+        if type(following).__module__ != self._driver._get_previous_module(result):
+            self._driver._handleModuleTearDown(result)
+            result._previousTestClass = None
 
     def _import_files(self) -> list[str]:
         """Returns the dotted name of each test file that can be imported."""
@@ -104,13 +117,23 @@ class UnittestCollector:
         return names
 
     def _keep(self, suite: Any) -> None:
+        """A case belongs to the test file that defines it, or else to the one that imports or makes it."""
         for case in _cases(suite):
-            module = sys.modules.get(type(case).__module__)
-            path = self._project.relative(getattr(module, "__file__", None) or os.devnull)
+            loaded_by = getattr(case, "_loaded_by", None)
+            path = self._project.path_of(sys.modules.get(type(case).__module__))
+            if not os.path.basename(path or "").startswith("test"):
+                path = self._project.path_of(loaded_by)
             if path in self._project.tests:
                 cases = self.items.setdefault(f"{path}::{type(case).__name__}::{case._testMethodName}", [])
-                if case not in cases:
+                if not cases or getattr(cases[0], "_loaded_by", None) is loaded_by:
                     cases.append(case)
+
+
+def _marked_tests_of(module: Any, *rest: Any, **named: Any) -> Any:
+    suite = unittest.TestLoader.loadTestsFromModule(unittest.defaultTestLoader, module, *rest, **named)
+    for case in _cases(suite or ()):
+        vars(case).setdefault("_loaded_by", module)
+    return suite
 
 
 def _cases(suite: Any) -> Iterator[Any]:
@@ -148,12 +171,12 @@ class DjangoCollector(UnittestCollector):
             if self._databases is not None:
                 self._drop_databases(self._databases)
 
-    def _run_with_set_up(self, run: ExampleRun, case: Any) -> None:
+    def _run_with_set_up(self, run: ExampleRun, case: Any, following: Any) -> None:
         if self._make_databases and self._databases is None:
             with run.setting_up():
                 _allow_databases(True)
                 self._databases = self._make_databases()
-        super()._run_with_set_up(run, case)
+        super()._run_with_set_up(run, case, following)
 
     def _serving(self, runner_class: Any, serve: Callable[[], None]) -> Any:
         collector = self
