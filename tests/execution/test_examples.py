@@ -132,6 +132,21 @@ async def test_a_call_after_the_failure_is_not_told_as_the_one_that_failed(shop,
     assert (await shop.finding("cart.py")).message == "total([5]) returned 0, expected 5"
 
 
+async def test_a_docstring_that_unittest_loads_is_still_told_by_its_call(shop):
+    tests = """
+        import doctest, unittest, thing
+
+        class Own(unittest.TestCase): ...
+
+        def load_tests(*_): return doctest.DocTestSuite(thing)
+        """
+    shop.write(
+        {"pyproject.toml": "", "thing.py": documented(">>> f(1)\n3", "return x + 1"), "tests.py": tests}
+    )
+    finding = await shop.finding("thing.py")
+    assert (finding.message, finding.rule) == ("f(1) returned 2, expected 3", "failing-doctest")
+
+
 async def test_many_failures_of_one_fault_are_one_finding_in_the_product(shop):
     shop.write(
         {

@@ -102,7 +102,6 @@ class Tracer:
         self.is_monitored = False
         self._project = project
         self._mode = mode
-        self._lines_left = 0
 
     def start(self) -> None:
         global _running

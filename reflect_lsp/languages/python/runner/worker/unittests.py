@@ -123,7 +123,8 @@ class UnittestCollector:
             path = self._project.path_of(sys.modules.get(type(case).__module__))
             if not os.path.basename(path or "").startswith("test"):
                 path = self._project.path_of(loaded_by)
-            if path in self._project.tests:
+            # We run docstrings ourselves, and then know the call and its value.
+            if path in self._project.tests and type(case).__name__ != "DocTestCase":
                 cases = self.items.setdefault(f"{path}::{type(case).__name__}::{case._testMethodName}", [])
                 if not cases or getattr(cases[0], "_loaded_by", None) is loaded_by:
                     cases.append(case)
