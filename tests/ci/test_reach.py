@@ -133,6 +133,8 @@ DETOURS = {
     "a module in a variable": ("LIMIT = 5", "", "from shop import core\napi = core", "between.api.LIMIT"),
     "a value from there": ("LIMIT = 5", "LIMIT = '5'", "from shop import core as api",
                            "between.api.LIMIT + 1"),
+    "a module in a table": ("list[T])", "list[T], n)", "from shop import core\nALL = (core,)",
+                            "between.ALL[0].first([1])"),
     "a module's __getattr__": ("total(self)", "total(self, tax)",
                                "from shop.core import Cart\ndef __getattr__(name) -> Cart: return Cart()",
                                "between.any_name.total()"),
@@ -191,6 +193,63 @@ def test_a_base_class_that_counts_on_a_lost_member_is_found(shop, member):
     project.write("shop/sale.py", subclass.replace("step", "advance"))
     findings = project.review("--diff", "main").json["findings"]
     assert [(finding["path"], finding["symbol"]) for finding in findings] == [("shop/base.py", "Job.run")]
+
+
+JOB = "class Job:\n    def run(self):\n        return self.step()\n"
+SALE = "from shop.user import Job\nclass Sale(Job):\n    def step(self): ...\n"
+MODELS = """class Meta(type): ...
+class User(metaclass=Meta): ...
+def use(user: User):
+    return user.bought
+"""
+# Each holds the user, the file that excuses what the user reads, and an edit of that file.
+EXCUSES = {
+    "a namesake stays": (JOB, SALE + "class Other:\n    def step(_): ...\n", "step(self)", "go(self)"),
+    "the base changes": (JOB, SALE, "(Job)", ""),
+    "a slot": (JOB, SALE.replace("def step(self): ...", "__slots__ = ('step',)"), "step", "go"),
+    "setattr": (JOB, "def start(job):\n    setattr(job, 'step', print)\n", "step", "go"),
+    "another object": (JOB, "def start(job, x):\n    job.step = x.step = print\n", "job.step = ", ""),
+    "a relation's name": (MODELS, "user = dict(related_name='bought')\n", "bought", "paid"),
+    "a query's column": (MODELS, "def query(users):\n    users.annotate(bought=1)\n", "bought", "paid"),
+    "gettext": ("print(_('Hello'))\n", "import gettext\ngettext.install('shop')\n", "install", "find"),
+}
+
+
+@pytest.mark.parametrize("excuse", EXCUSES)
+def test_a_user_that_loses_its_excuse_is_found(shop, excuse):
+    user, other, old, new = EXCUSES[excuse]
+    project = shop(user=user, other=other)
+    project.write("shop/other.py", other.replace(old, new))
+    assert [f["path"] for f in project.review("--diff", "main").json["findings"]] == ["shop/user.py"]
+
+
+def test_a_base_class_that_counts_on_a_deleted_file_is_found(shop):
+    project = shop(user=JOB, sale=SALE)
+    (project.root / "shop/sale.py").unlink()
+    assert [f["path"] for f in project.review("--diff", "main").json["findings"]] == ["shop/user.py"]
+
+
+@pytest.mark.parametrize("passing", ["from first import core", "from first import api as core"])
+def test_a_module_is_followed_through_any_number_of_files(branch, passing):
+    files = {"shop/__init__.py": "", "shop/core.py": CORE, "second.py": f"{passing}\n"}
+    files |= {"first.py": "from shop import core\napi = core\n"}
+    project = branch(files | {"user.py": "from second import core" + USE.format("core.price('a')")})
+    project.write("shop/core.py", CORE.replace("item: str)", "item: str, tax: int)"))
+    assert [f["path"] for f in project.review("--diff", "main").json["findings"]] == ["user.py"]
+
+
+def test_a_package_that_made_way_for_a_plain_file_is_lost(branch):
+    project = branch({"prices/tax.py": "RATE = 1\n", "user.py": "from prices.tax import RATE\n"})
+    project.git("rm", "-r", "prices")
+    project.write("prices", "They are in the database now.\n")
+    assert project.review("--diff", "main").rules == ["unknown-import"]
+
+
+def test_a_keyword_that_another_file_still_writes_reaches_no_reader(shop, judged):
+    query = "def query(users):\n    users.annotate(bought=1)\n"
+    project = shop(user=MODELS, first=query, second=query)
+    project.write("shop/first.py", query.replace("bought", "paid"))
+    assert (project.review("--diff", "main").code, judged) == (0, {"first"})
 
 
 def test_a_reader_of_an_attribute_that_a_function_no_longer_sets_is_found(shop):

@@ -304,6 +304,11 @@ async def test_an_edit_of_typescript_reaches_its_importers_under_any_name(projec
         "alias.ts": 'import { total } from "@sums";',
         "member.tsx": 'const kit = await import("@shop/kit");',
         "far.cjs": 'require("@/alias");',
+        "lazy.ts": 'import(/* webpackChunkName: "sums" */ "@sums");',
+        "quoted.ts": "import(`@sums`);",
+        "dto's/sum.ts": 'export * from "@sums";',
+        "double.ts": """import "./dto's/sum";""",
+        "single.ts": r"import './dto\'s/sum';",
         "apart.ts": 'import "./other.js"; // total',
     }
     for name, text in files.items():

@@ -152,6 +152,10 @@ class Python(Language):
     async def reverse_dependencies(self, head: Revision, edits: Edits) -> set[Path] | None:
         from reflect_lsp.languages.python.tools.dependents import reverse_dependencies
 
+        for before, after in edits.values():
+            # Every module may count on the `_` that it installed.
+            if before and _INSTALLS.search(before.data) and not (after and _INSTALLS.search(after.data)):
+                return None
         return await reverse_dependencies(head, edits)
 
     def candidates(self, finding: Finding) -> Iterator[Candidate]:

@@ -24,7 +24,7 @@ _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
 _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib/tsgo")
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
 _TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
-_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)[\s(]*["']([^"'\r\n]+)["']""")
+_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)(?:[\s(]|/\*.*?\*/)*+(["'`])(.*?[^\\\n])\1""")
 _DECLARES_FOR_ALL = re.compile(rb"declare +(?:global|module)\b|export as namespace\b")
 _SETTINGS = re.compile(r"package\.json|[jt]sconfig.*\.json")
 _ENTRY = re.compile(r'"([^"\r\n]+)"\s*:\s*("[^"\r\n]*"|\[[^]]*\])')
@@ -176,8 +176,8 @@ class _ImportGraph:
             data, folder = head.read(path) or b"", path.parent
             if (b"declare " in data or ".d." in path.name) and _is_global(data):
                 self._ambient.add(path)
-            for specifier in set(_SPECIFIER.findall(data)):
-                for module in meanings(folder, os.fsdecode(specifier)):
+            for _, specifier in set(_SPECIFIER.findall(data)):
+                for module in meanings(folder, os.fsdecode(specifier).replace("\\", "")):
                     self._importers[module].add(path)
 
     def importers(self, path: Path) -> Iterator[Path]:

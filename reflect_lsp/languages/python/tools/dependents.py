@@ -3,7 +3,7 @@
 ty infers no function's result, so a body counts only where it sets an attribute or a global name. To use a name, a
 file spells it and its module. A declaration that uses a changed name passes the change on to the names that it binds.
 Words are compared, not meanings, so this errs towards more files. A lost attribute reaches every file that reads one of
-its name, since a missing attribute is excused wherever a subclass defines it or other code sets it.
+its name, since a missing one is excused where a subclass defines it, other code sets it, or a string or keyword has it.
 """
 
 import re
@@ -28,8 +28,9 @@ _SETS_ATTRIBUTE = re.compile(
     r"(?m)\.\w+[])]? *[-+*/|&]?=(?!=)|^\s*\w+\.\w+ *[:,]|\b(?:as|for) +\w+\.|\b(?:setattr|__dict__|vars)\b"
 )
 _GLOBAL = re.compile(r"global(?<!\wglobal) ([\w, ]+?) *(?:#.*)?\r?$", re.MULTILINE)
-_DEFINED = re.compile(r"(?:\b(?:def|class) +|^)(?!__)(\w+) *[(\[:=]")
-_SET_ON_AN_OBJECT = re.compile(r"\.(\w+) *(?::[^=\n]+)?=(?!=)")
+_DEFINED = re.compile(r"(?:\b(?:def|class) +|\bself\.(?=\w+ *[:=])|^)(?!__)(\w+) *[(\[:=]")
+_SET_ON_AN_OBJECT = re.compile(r"\b(\w+)\.(\w+) *(?::[^=\n]+)?=(?!=)")
+_STRING_OR_KEYWORD = re.compile(r"""(?<=["'])\w+(?=["'])|(?<=[(,\s])\w+(?==[^=])""")
 _MAY_BIND_OR_NARROW = BRANCHES | IMPORTS | {FUNCTION, CLASS, nodes.DECORATED, "assert_statement"}
 _DECIDE_ALL_NAMES = frozenset({"__all__", "__getattr__", "__path__"})
 _REACHES_THE_MODULE = re.compile(r"__all__|__path__|\b(?:globals|locals|vars|exec|setattr|modules|_?exit)\b")
@@ -47,8 +48,9 @@ class _Declaration:
     """Holds all that decides what they mean."""
 
 
-def _of_module(snapshot: Snapshot) -> list[_Declaration]:
-    return list(_declarations(nodes.root_of(snapshot), frozenset()))
+def _of_module(snapshot: Snapshot | None) -> list[_Declaration]:
+    root = nodes.root_of(snapshot) if snapshot and snapshot.grammar is GRAMMAR else None
+    return list(_declarations(root, frozenset())) if root else []
 
 
 def _declarations(scope: Node, owner: frozenset[str]) -> Iterator[_Declaration]:
@@ -130,14 +132,20 @@ def _assigned(statement: Node) -> frozenset[str]:
 
 async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None:
     """Returns the files that some edits can break, or None for every file."""
-    changed, lost = defaultdict[Path, set[str]](set), set[str]()
+    changed, lost, unwritten = defaultdict[Path, set[str]](set), set[str](), set[str]()
     for path, (before, after) in edits.items():
-        names, attributes = _changed_names(before, after)
-        lost |= attributes
-        if names:
+        own = _of_module(after)
+        had, has = _texts_by_name(_of_module(before)), _texts_by_name(own)
+        edited = {name for name in {*had, *has} if had.get(name) != has.get(name)}
+        is_in_place = before and after and before.path == after.path
+        is_comparable = is_in_place and not any(one and one.syntax.has_error() for one in (before, after))
+        if names := _passed_on(own, edited) if is_comparable else {_ANY}:
             for place in filter(None, (path, before.path if before else None)):
                 changed[place] |= names
-    if not (changed or lost):
+        was, now = (snapshot.text if snapshot else "" for snapshot in (before, after))
+        lost.update(name for _, name in _attributes(was, had) - _attributes(now, has))
+        unwritten |= set(_STRING_OR_KEYWORD.findall(was)).difference(_STRING_OR_KEYWORD.findall(now))
+    if not (changed or lost or unwritten):
         return set()
     # A stub may stand for a module of another name, as those in `requests-stubs` do.
     if any(path.suffix == ".pyi" for path in changed):
@@ -146,27 +154,16 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
     paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
     project = _Project(head, [*paths, *changed])
     found = project.spread(changed)
+    lost.update(word for word in unwritten if not project.writes(word))
     return None if found is None else found | project.reading(lost)
 
 
-def _changed_names(before: Snapshot | None, after: Snapshot | None) -> tuple[set[str], set[str]]:
-    """Returns a module's names that are new, gone or may mean something else, and the attributes that it lost."""
-    if not (before and after and before.path == after.path):
-        return {_ANY}, set()
-    if before.data == after.data:
-        return set(), set()
-    if before.syntax.has_error() or after.syntax.has_error():
-        return {_ANY}, set()
-    old, new = _of_module(before), _of_module(after)
-    had, has = _texts_by_name(old), _texts_by_name(new)
-    names = _passed_on(new, {name for name in {*had, *has} if had.get(name) != has.get(name)})
-    return names, _attributes(before, old) - _attributes(after, new)
-
-
-def _attributes(snapshot: Snapshot, own: Iterable[_Declaration]) -> set[str]:
-    """Returns the names that a file defines in its module and its classes, or sets on any object."""
-    defined = {name for one in own for name in _DEFINED.findall(one.text)}
-    return defined.union(_SET_ON_AN_OBJECT.findall(snapshot.text))
+def _attributes(text: str, declared: dict[str, list[tuple[str, str]]]) -> set[tuple[str, str]]:
+    """Returns the attributes that a file defines, each after the head of its class or the name of its object."""
+    found = set(_SET_ON_AN_OBJECT.findall(text))
+    for (_, head), *members in declared.values():
+        found.update((head, name) for _, member in members for name in _DEFINED.findall(member))
+    return found
 
 
 def _texts_by_name(found: Iterable[_Declaration]) -> dict[str, list[tuple[str, str]]]:
@@ -196,15 +193,19 @@ class _Project:
         self._importers = cache(self._find_importers)
         self._declarations = cache(lambda path: _of_module(file) if (file := head.find(path)) else None)
         self._spelling: dict[str, list[Path]] = defaultdict(list)
-        """Holds the files that spell the name of each module."""
-        names = {name for path in paths for name in (path.stem, *path.parts[:-1])}
+        """Holds the files that spell each word, or lie in a folder of that name."""
         for path, data in self._texts.items():
-            for name in names & _words(data).union(path.parts[:-1]):
-                self._spelling[name].append(path)
+            for word in _words(data).union(path.parts[:-1]):
+                self._spelling[word].append(path)
 
-    def reading(self, attributes: set[str]) -> set[Path]:
-        use = re.compile(rf"\.(?:{'|'.join(attributes)})\b".encode())
-        return {path for path, data in self._texts.items() if attributes and use.search(data)}
+    def reading(self, names: set[str]) -> set[Path]:
+        """Returns the files that read one of some attributes. A module's path in an import is no read."""
+        uses = ((name, re.compile(rf"\.{re.escape(name)}\b(?![\w.]* import\b)".encode())) for name in names)
+        return {path for name, use in uses for path in self._spelling[name] if use.search(self._texts[path])}
+
+    def writes(self, word: str) -> bool:
+        texts = (self._texts[path].decode(errors="replace") for path in self._spelling[word])
+        return any(word in _STRING_OR_KEYWORD.findall(text) for text in texts)
 
     def spread(self, due: dict[Path, set[str]]) -> set[Path] | None:
         """Returns the files that use some modules' names, or what depends on those, or None for too many."""
@@ -214,7 +215,7 @@ class _Project:
             for source, names in due.items():
                 if new := names - known[source]:
                     known[source] |= new
-                    uses += [(user, source, self._used(user, new)) for user in self._importers(source)]
+                    uses += [(user, source, self._used(user, new)) for user in self._users(source, new)]
             found.update(user for user, _, names in uses if names)
             if len(found) > _MANY:
                 return None
@@ -224,13 +225,14 @@ class _Project:
                     due[user] |= self._exported(user, GRAMMAR.module_name(source), names)
         return found
 
-    def _find_importers(self, path: Path) -> set[Path]:
-        """Returns the files that import a module, or import a file that has given it another name."""
-        name, direct = re.escape(GRAMMAR.module_name(path)), self._spelling_module(path)
-        alias = re.compile(rf"{name} +as\b|= *[\w.]*\b{name}\b(?![.(])".encode(errors="replace"))
-        return direct.union(*(self._spelling_module(one) for one in direct if alias.search(self._texts[one])))
+    def _users(self, path: Path, names: set[str]) -> set[Path]:
+        """Returns a module's importers. Once one holds the module itself, any reader of its names may have got it."""
+        module, importers = re.escape(GRAMMAR.module_name(path)), self._importers(path)
+        as_a_value = re.compile(rf"{module}(?: +as\b| *(?:[,)\]}}#\r\n]|$))".encode(errors="replace"))
+        is_held = any(as_a_value.search(self._texts[importer]) for importer in importers)
+        return importers | self.reading(names) if is_held else importers
 
-    def _spelling_module(self, path: Path) -> set[Path]:
+    def _find_importers(self, path: Path) -> set[Path]:
         """Returns the files that spell a module and its package. A relative import does not spell its own folders."""
         folder = path.parent.parent if path.stem == "__init__" else path.parent
         package = folder.name if folder / "__init__.py" in self._texts else ""

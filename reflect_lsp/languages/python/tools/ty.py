@@ -244,7 +244,7 @@ def _former_homes(package: str, deleted: Iterable[Path], head: Revision) -> set[
         # Any folder may be on the import path, unless it is a package.
         is_inner = part.parent / "__init__.py" in paths or head.exists(part.parent / "__init__.py")
         # A package's folder stays behind when it holds compiled files.
-        left = head.tree.children(part) if head.tree.is_folder(part) else filter(head.exists, [part])
+        left = filter(head.exists, [part]) if part in paths else head.tree.children(part)
         if head.top in part.parents and not is_inner and all(file.name == "__pycache__" for file in left):
             folders.add(part.parent)
     return folders
