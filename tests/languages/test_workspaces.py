@@ -101,6 +101,22 @@ def test_a_caller_in_javascript_is_resolved_at_its_own_line(project, model, monk
     assert [(path, 1)] in answers and "Neighbour show in page.js" in model.requests[0].user
 
 
+@pytest.mark.parametrize("mode", [("--diff", "HEAD"), ("page.ts",)], ids=["before the check", "after it"])
+def test_a_callee_in_a_member_is_a_neighbour(project, model, mode):
+    page = 'import { price } from "kit";\n\nexport function total() {\n  return price() + 1;\n}\n'
+    project.write(".gitignore", "node_modules\ndist\n")
+    project.write("kit/package.json", '{"name": "kit", "types": "dist/index.d.ts"}')
+    project.write("kit/dist/index.d.ts", "export declare function price(): number;\n")
+    project.write("kit/src/index.ts", PRICE)
+    project.write("page.ts", page)
+    project.commit()
+    (project.root / "node_modules").mkdir()
+    (project.root / "node_modules/kit").symlink_to(project.root / "kit")
+    project.write("page.ts", page.replace("+ 1", "+ 2"))
+    project.review(*mode)
+    assert "Neighbour price in kit/src/index.ts" in model.requests[0].user
+
+
 def test_a_member_is_still_typed_from_its_sources_after_tsc_dies(project, monkeypatch):
     async def dying_on_several(self, batch):
         if len(batch) > 1:

@@ -1,10 +1,14 @@
 """ruff and ty as critics."""
 
+import asyncio
 import venv
+from subprocess import DEVNULL, PIPE
 
 import pytest
 
 import reflect_lsp
+from reflect_lsp.languages.servers.client import Connection
+from reflect_lsp.processes import spawn
 from tests.benchmarks.findings import bugs_in, sharpness
 
 
@@ -224,6 +228,16 @@ def test_a_file_that_crashes_a_tool_fails_alone(project):
     run = project.review()
     assert (run.code, run.rules) == (3, ["undefined-name", "wrong-arguments"])
     assert {failure["path"] for failure in run.json["failures"]} == {"deep.py"}
+
+
+async def test_a_server_is_dead_as_soon_as_its_output_ends():
+    process = await spawn(["sh", "-c", "exec sleep 600 >&-"], None, None, stdin=PIPE, stderr=DEVNULL)
+    connection = Connection("ty", process, print)
+    while not process.stdout.at_eof():
+        await asyncio.sleep(0)
+    was_alive = connection.alive
+    await connection.close()
+    assert not was_alive
 
 
 def test_a_name_that_is_probed_for_is_not_undefined(project):

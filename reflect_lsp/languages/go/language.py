@@ -72,8 +72,7 @@ class Gopls(LanguageServer):
             "staticcheck": False,
             "analyses": {code: code in self._codes for code in analysers},
         }
-        super().__init__(setup.root, checkout, [str(program)], options)
-        self._variables = variables
+        super().__init__(setup.root, checkout, [str(program)], options, variables)
         self._go = shutil.which("go", path=variables["PATH"]) or "go"
 
     async def go(self, folder: Path, *arguments: str) -> Finished:

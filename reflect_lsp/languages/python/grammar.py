@@ -13,9 +13,9 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from reflect_lsp.languages.python import nodes as python
+from reflect_lsp.languages.python import nodes
 from reflect_lsp.languages.python.nodes import CLASS, FUNCTION, IMPORTS, definition_of, header
-from reflect_lsp.languages.syntax import nodes
+from reflect_lsp.languages.syntax import nodes as generic
 from reflect_lsp.languages.syntax.code import CodeSyntax
 from reflect_lsp.languages.syntax.nodes import ancestors, code_children, node_at, span_of, text_of, walk
 from reflect_lsp.languages.syntax.text import BlockStyle
@@ -55,7 +55,7 @@ class PythonSyntax(CodeSyntax):
 
     @property
     def _root(self) -> Node:
-        return python.root_of(self._snapshot)
+        return nodes.root_of(self._snapshot)
 
     def units(self) -> tuple[Unit, ...]:
         # Whoever wants the units soon asks this too, when the tree may have been freed.
@@ -66,7 +66,7 @@ class PythonSyntax(CodeSyntax):
         return self._has_error and (within is None or node_at(self._root, within).has_error)
 
     def statement_at(self, offset: int) -> Extent | None:
-        statement = python.statement_at(self._root, offset)
+        statement = nodes.statement_at(self._root, offset)
         return Extent(span_of(statement), header(statement)) if statement else None
 
     def _can_end_in_comment(self, row: int) -> bool:
@@ -76,12 +76,12 @@ class PythonSyntax(CodeSyntax):
 
     def tokens(self, span: Span, prose: bool = True) -> Tokens:
         leaves = _leaves(self._root, span)
-        return tuple(_written(node) for node in leaves if prose or not nodes.is_prose(node))
+        return tuple(_written(node) for node in leaves if prose or not generic.is_prose(node))
 
     def plain_tokens(self, span: Span) -> Tokens:
         """The tree says how operands group, so brackets around them are left out, and each group is marked."""
 
-        def parts_of(node: Node) -> nodes.Parts:
+        def parts_of(node: Node) -> generic.Parts:
             kind = "tuple" if node.type in _TUPLES else node.type
             if node.is_extra:
                 return []
@@ -92,12 +92,12 @@ class PythonSyntax(CodeSyntax):
             if not node.child_count:
                 return [text_of(node)]
             spare = ("(", ")", ",") if node.type in _BRACKETS_MAY_BE_SPARE else (",",)
-            children = nodes.children_in(node, span)
+            children = generic.children_in(node, span)
             parts = [child for child in children if child.type not in spare or kind == "subscript"]
             is_group = (kind == "tuple" or kind.endswith(_GROUPS)) and span.contains(span_of(node))
             return [f"<{kind}", *parts, ">"] if is_group else parts
 
-        return nodes.flattened(self._root, span, parts_of)
+        return generic.flattened(self._root, span, parts_of)
 
     def spellings(self, span: Span) -> Iterable[Tokens]:
         """Tries each kind of quote, with and without the commas and brackets that formatters add."""
@@ -150,7 +150,7 @@ class PythonSyntax(CodeSyntax):
         return names | super().names_defined(unit, lines)
 
     def documentation(self, unit: Unit) -> Span | None:
-        docstring = python.docstring_of(self._snapshot, unit)
+        docstring = nodes.docstring_of(self._snapshot, unit)
         return span_of(docstring) if docstring else None
 
     def _signature(self, unit: Unit) -> str:
@@ -162,10 +162,10 @@ class PythonSyntax(CodeSyntax):
         return node.type in IMPORTS
 
     def _import_of(self, node: Node) -> Import:
-        return Import(span_of(node), python.bound_names(node) or {"*": text_of(node)})
+        return Import(span_of(node), nodes.bound_names(node) or {"*": text_of(node)})
 
     def _module_scope(self) -> list[Node]:
-        return python.module_statements(self._snapshot)
+        return nodes.module_statements(self._snapshot)
 
     def module_names(self) -> set[str]:
         """An import under `if TYPE_CHECKING` takes no name, since a fix may have to repeat it at the top."""
@@ -189,7 +189,7 @@ class PythonSyntax(CodeSyntax):
         text = "".join(statement + newline for statement in statements)
         last = None
         for statement in code_children(self._root):
-            if statement.type not in IMPORTS and (last or not python.is_docstring(statement)):
+            if statement.type not in IMPORTS and (last or not nodes.is_docstring(statement)):
                 break
             last = statement
         if last:
@@ -209,7 +209,7 @@ class PythonSyntax(CodeSyntax):
 # Each save reads the committed text anew.
 @lru_cache(maxsize=32)
 def _split_units(data: bytes) -> tuple[Unit, ...]:
-    root, lines, units = python.parse(data).root_node, LineIndex(data), []
+    root, lines, units = nodes.parse(data).root_node, LineIndex(data), []
     scopes = [(MODULE, root)]
     while scopes:
         symbol, node = scopes.pop()
@@ -221,17 +221,17 @@ def _split_units(data: bytes) -> tuple[Unit, ...]:
             units.append(Unit(symbol, "function", whole, (whole,), text, _only_declares(body)))
             continue
         own, inner = [], []
-        for statement in python.scope_statements(body) if body else ():
+        for statement in nodes.scope_statements(body) if body else ():
             if definition_of(statement).type in (FUNCTION, CLASS):
                 name = text_of(definition_of(statement).child_by_field_name("name"))
                 inner.append((name if is_module else f"{symbol}.{name}", statement))
             else:
                 own.append(statement)
         scopes += reversed(inner)
-        spans = [header(one) if one.type in python.BRANCHES else span_of(one) for one in own]
+        spans = [header(one) if one.type in nodes.BRANCHES else span_of(one) for one in own]
         pieces = merged(map(lines.whole, spans if is_module else [header(node), *spans]))
         text = b"\n".join(data[piece.start : piece.end] for piece in pieces).decode()
-        trivial = all(one.type in (*IMPORTS, "pass_statement") or python.is_docstring(one) for one in own)
+        trivial = all(one.type in (*IMPORTS, "pass_statement") or nodes.is_docstring(one) for one in own)
         units.append(Unit(symbol, "module" if is_module else "class", whole, pieces, text, trivial))
     return tuple(units)
 
@@ -240,7 +240,7 @@ def _only_declares(body: Node | None) -> bool:
     """Returns True for the body of an overload, of a protocol's method or of a stub file's function."""
     if body is None or "..." not in text_of(body):
         return False
-    return [text_of(s) for s in code_children(body) if not python.is_docstring(s)] == ["..."]
+    return [text_of(s) for s in code_children(body) if not nodes.is_docstring(s)] == ["..."]
 
 
 def _leaves(root: Node, span: Span) -> list[Node]:
@@ -270,7 +270,7 @@ class PythonGrammar(TreeGrammar):
     )
     import_line = re.compile(r"(?:from +[\w.]+ +)?import +[\w.]+(?: +as +\w+)?(?: *, *[\w.]+(?: +as +\w+)?)*")
     definition = rb"(?:def|class) +NAME\b"
-    parsers = (python.LANGUAGE,)
+    parsers = (nodes.LANGUAGE,)
 
     def decode(self, raw: bytes) -> tuple[str, str]:
         """Decodes as Python does."""
@@ -291,10 +291,10 @@ class PythonGrammar(TreeGrammar):
             raise UnreadableError(f"is not valid {encoding} at line {line}; {_CURE}") from None
 
     def check_limits(self, data: bytes) -> None:
-        python.check_limits(data)
+        nodes.check_limits(data)
 
     def syntax_of(self, snapshot: Snapshot) -> Syntax:
-        return PythonSyntax(snapshot, python.LANGUAGE)
+        return PythonSyntax(snapshot, nodes.LANGUAGE)
 
     def module_name(self, path: Path) -> str:
         return (path.parent if path.stem in ("__init__", "__main__") else path).stem

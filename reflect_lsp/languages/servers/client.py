@@ -27,6 +27,7 @@ from reflect_lsp.text import Edit, LineIndex, Patch, Snapshot, Span
 from reflect_lsp.text.spans import UTF8, UTF16, collide
 
 OnMessage = Callable[[str, Any], None]
+Variables = Mapping[str, str] | None
 _ASK_AGAIN = (-32800, -32801, -32802)
 _TRIES = 5
 ERROR = 1
@@ -51,8 +52,9 @@ class ResponseError(ToolError):
 
 class Connection:
     def __init__(self, name: str, process: asyncio.subprocess.Process, on_message: OnMessage) -> None:
-        self._name = name
-        self._process = process
+        assert process.stdin and process.stdout
+        self._name, self._process = name, process
+        self._stdin, self._stdout = process.stdin, process.stdout
         self._on_message = on_message
         self._ids = itertools.count(1)
         self._waiting: dict[int, asyncio.Future[Any]] = {}
@@ -60,7 +62,8 @@ class Connection:
 
     @property
     def alive(self) -> bool:
-        return not self._reader.done() and self._process.returncode is None
+        # The end of its output is known sooner than its exit.
+        return not (self._stdout.at_eof() or self._reader.done()) and self._process.returncode is None
 
     def notify(self, method: str, params: object) -> None:
         self._send({"method": method, "params": params})
@@ -85,21 +88,18 @@ class Connection:
         await self._reader
 
     def _send(self, message: dict[str, object]) -> None:
-        stdin = self._process.stdin
-        if stdin and not stdin.is_closing():
+        if not self._stdin.is_closing():
             body = json.dumps({"jsonrpc": "2.0", **message}).encode()
-            stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
-            if stdin.transport.get_write_buffer_size():
-                _widen(stdin.get_extra_info("pipe"))
+            self._stdin.write(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+            if self._stdin.transport.get_write_buffer_size():
+                _widen(self._stdin.get_extra_info("pipe"))
 
     async def _read(self) -> None:
-        stdout = self._process.stdout
-        assert stdout is not None
         try:
             while True:
-                headers = await stdout.readuntil(b"\r\n\r\n")
+                headers = await self._stdout.readuntil(b"\r\n\r\n")
                 length = int(headers.lower().partition(b"content-length:")[2].split()[0])
-                self._receive(json.loads(await stdout.readexactly(length)))
+                self._receive(json.loads(await self._stdout.readexactly(length)))
         except (EOFError, ValueError, IndexError, asyncio.LimitOverrunError):
             # Its own exit code says more than ours would, so it gets a moment to end.
             with suppress(TimeoutError):
@@ -143,9 +143,10 @@ class LanguageServer(ABC):
     name: str
     loose_project: tuple[tuple[str, str], ...] = ()
     """These files make a project for a buffer with no path, where the server needs one. The first is the buffer's."""
-    _variables: Mapping[str, str] | None = None
 
-    def __init__(self, root: Path, checkout: Checkout, command: Sequence[str], options: object) -> None:
+    def __init__(
+        self, root: Path, checkout: Checkout, command: list[str], options: object, variables: Variables = None
+    ) -> None:
         self.root, self.checkout = checkout.place(root), checkout
         self.encoding = UTF16
         self.notes: dict[str, None] = {}
@@ -153,7 +154,7 @@ class LanguageServer(ABC):
         """Holds the files that it cannot check, each with the reason."""
         self.partly_checked: dict[Path | None, str] = {}
         """Holds the files of which its view is not whole, each with the reason."""
-        self._command, self._options = command, options
+        self._command, self._options, self._variables = command, options, variables
         # A version manager's shim would take its orders from the project's folder.
         self._cwd = Path(root.anchor)
         self._connection: Connection | None = None
@@ -173,6 +174,9 @@ class LanguageServer(ABC):
     @abstractmethod
     async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         """Returns what is credible of the server's claims about an open file. Raises ResponseError."""
+
+    def _before_opening(self, snapshots: Sequence[Snapshot]) -> None:  # noqa: B027
+        """Runs once the server is up, before some files are opened for any question."""
 
     async def _prepare(self, batch: Sequence[Snapshot]) -> None:  # noqa: B027
         """Runs once a batch is open, before any of its files is asked about."""
@@ -281,6 +285,7 @@ class LanguageServer(ABC):
             async with asyncio.timeout(_TIMEOUT) as self._timer:
                 if not (self._connection and self._connection.alive):
                     await self._start()
+                self._before_opening(snapshots)
                 for uri, snapshot in opened.items():
                     self._open(uri, *self._document(snapshot, as_checked))
                 try:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.repo import Checkout
+from reflect_lsp.settings.files import text_of_file
 
 _NEW_DEFAULTS = 6
 _MOST_EXTENDED = 20
@@ -94,9 +95,7 @@ def extended(config: Path, name: str) -> Path | None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with suppress(OSError):
-        return parse_json(path.read_bytes()) if path.is_file() else {}
-    return {}
+    return parse_json(text_of_file(path).encode())
 
 
 def parse_json(raw: bytes) -> dict[str, Any]:
@@ -136,7 +135,7 @@ class Members:
     def _add(self, link: Path, folder: Path) -> Path:
         member = Path(os.path.realpath(link))
         with suppress(OSError):
-            text = (member / MANIFEST).read_text("utf-8-sig", "replace")
+            text = text_of_file(member / MANIFEST)
             rewritten = _BUILT.sub(lambda found: _source_of(found[1], member) or found[0], text)
             # An importer would read the member's sources by its own aliases.
             if rewritten != text and not (_options(member / "tsconfig.json") or {}).get("paths"):

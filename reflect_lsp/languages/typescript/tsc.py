@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Diagnostics, Pass
+from reflect_lsp.languages import PARSE_ERROR, Diagnostic, Pass
 from reflect_lsp.languages.servers.client import ERROR, LanguageServer, ResponseError
 from reflect_lsp.languages.typescript.grammar import is_javascript
 from reflect_lsp.languages.typescript.packages import IS_MODULE, SUFFIXES, Members, Trust, trust_in
@@ -76,8 +76,8 @@ class Tsc(LanguageServer):
     loose_project = (("untitled.tsx", ""), ("tsconfig.json", _STRICT))
 
     def __init__(self, root: Path, checkout: Checkout, program: Path) -> None:
-        super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS)
-        self._variables = {**os.environ, "npm_config_offline": "true"}
+        variables = {**os.environ, "npm_config_offline": "true"}
+        super().__init__(root, checkout, [str(program), "--lsp", "--stdio"], _OPTIONS, variables)
         self._manifests: dict[Path, str] = {}
         """These stand in for the members' own. They stay open, since each change reloads the project."""
         self._built_members: set[str] = set()
@@ -101,22 +101,19 @@ class Tsc(LanguageServer):
         return super()._span(snapshot, range_)
 
     async def _start(self) -> None:
+        self._manifests = {}
         await super()._start()
-        for path, text in self._manifests.items():
-            self._open(path.as_uri(), "json", text)
 
-    async def _check(self, snapshots: Sequence[Snapshot], review: Pass) -> Diagnostics:
-        """Checks some files, with the members of a workspace typed from their sources."""
+    def _before_opening(self, snapshots: Sequence[Snapshot]) -> None:
+        """Has the members of a workspace typed from their sources, whether a check or a look-up comes first."""
         folders = {self.checkout.place(snapshot.path.parent) for snapshot in snapshots if snapshot.path}
         members = Members(folders, self.checkout.folder)
         self._built_members, self._components, self._trust_in = members.built, None, cache(trust_in)
-        async with self._opened([], review.head):
-            for path, text in members.manifests.items() - self._manifests.items():
-                if path in self._manifests:
-                    self._notify("didClose", textDocument={"uri": path.as_uri()})
-                self._open(path.as_uri(), "json", text)
-                self._manifests[path] = text
-        return await super()._check(snapshots, review)
+        for path, text in members.manifests.items() - self._manifests.items():
+            if path in self._manifests:
+                self._notify("didClose", textDocument={"uri": path.as_uri()})
+            self._open(path.as_uri(), "json", text)
+            self._manifests[path] = text
 
     async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         kept = []
@@ -172,8 +169,7 @@ class Tsc(LanguageServer):
         if self._components is None:
             self._components = [
                 revision.read(Path(os.path.normpath(path.parent / os.fsdecode(specifier)))) or b""
-                for path in await revision.checked_files(revision.top)
-                if path.suffix in SUFFIXES
+                for path in await revision.mentioning(revision.top, ["svelte", "vue", "astro"])
                 for specifier in _EXPORTS_A_COMPONENT.findall(revision.read(path) or b"")
             ]
         return any(whole_words(text, [snapshot.slice(one.span).encode()]) for text in self._components)

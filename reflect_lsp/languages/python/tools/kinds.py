@@ -4,7 +4,6 @@ Some habits are faults in a module and none in a cell, even one that is saved as
 """
 
 import re
-from functools import lru_cache
 from pathlib import Path
 
 from reflect_lsp.languages import PARSE_ERROR, Diagnostic, is_test_path
@@ -54,8 +53,6 @@ def is_script(snapshot: Snapshot) -> bool:
     return bool(SHEBANG.match(data) or _MAIN_GUARD.search(data)) or has_script_header(snapshot)
 
 
-# Asked for each finding, and it reads the whole text.
-@lru_cache(maxsize=1)
 def own_requirement(snapshot: Snapshot) -> str | None:
     """Returns the versions of Python that a script asks for, whatever its project supports."""
     header = _HEADER.search(snapshot.data) if has_script_header(snapshot) else None

@@ -59,19 +59,17 @@ class PackageText:
 
     def __init__(self, top: Path, read: Callable[[str], bytes], is_library: bool) -> None:
         self._top, self._read, self._is_library = top, read, is_library
-        self._found: dict[str, list[re.Match[bytes]]] = {}
+        self.search = cache(self._search)
 
-    def search(self, word: str, pattern: str) -> list[re.Match[bytes]]:
+    def _search(self, word: str, pattern: str) -> list[re.Match[bytes]]:
         """Returns the matches on the lines that hold a word."""
-        if pattern not in self._found:
-            found = self._found[pattern] = list[re.Match[bytes]]()
-            wanted, compiled = word.encode(), re.compile(pattern.encode())
-            for data in self._texts.values():
-                end = 0
-                while (at := data.find(wanted, end)) >= 0:
-                    end = data.find(b"\n", at) + 1 or len(data)
-                    found += filter(None, [compiled.search(data, data.rfind(b"\n", 0, at) + 1, end)])
-        return self._found[pattern]
+        found, wanted, compiled = list[re.Match[bytes]](), word.encode(), re.compile(pattern.encode())
+        for data in self._texts.values():
+            end = 0
+            while (at := data.find(wanted, end)) >= 0:
+                end = data.find(b"\n", at) + 1 or len(data)
+                found += filter(None, [compiled.search(data, data.rfind(b"\n", 0, at) + 1, end)])
+        return found
 
     @cached_property
     def subclasses(self) -> Mapping[str, list[tuple[str, re.Match[bytes]]]]:
