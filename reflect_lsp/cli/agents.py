@@ -104,6 +104,6 @@ async def _review_turn(request: Request, is_again: bool) -> int:
         echo(json.dumps({"systemMessage": message}))
         return 0
     new = replace(report, findings=tuple(finding for name, finding in grave.items() if name not in told))
-    lines = [_ADVICE, summary.headline, *texts.remarks(replace(new, notes=())), *texts.findings(new.findings)]
+    lines = [_ADVICE, summary.headline, *texts.remarks(replace(new, notes=())), *texts.findings(new)]
     echo(texts.within(lines, _MOST_CHARACTERS), error=True)
     return _SEND_BACK

@@ -28,8 +28,6 @@ _ROOM_FOR_EVIDENCE = 8000
 _ROOM_FOR_TEST = 14_000
 _ROOM_FOR_SUMMARY = 64_000
 _listed = partial(headed_list, room=10_000)
-# A blank line between the fences would leave one in the file.
-_DELETION = "```suggestion\n```"
 _NOT_SHOWN = "It cannot be shown here; the JSON report has its edits."
 _SINCE = {
     "change": "This change brought it in: its example passes at the base.",
@@ -124,10 +122,8 @@ class Bodies:
     def comment(self, finding: ReportedFinding, lines: range | None) -> str:
         """Writes the body of a thread. A suggestion replaces its thread's lines, so it must have the same."""
         suggestion = self.fixes.suggestion(finding)
-        if not suggestion or suggestion.lines != lines:
-            return self._finding(finding, _title(finding), None)
-        block = fenced(suggestion.replacement, "suggestion") if suggestion.replacement else _DELETION
-        return self._finding(finding, _title(finding), block)
+        block = suggestion and suggestion.lines == lines and fenced(suggestion.replacement, "suggestion")
+        return self._finding(finding, _title(finding), block or None)
 
     def gone(self, comment: str) -> str:
         """Keeps what a comment said, for the replies' sake, without a suggestion that could still be clicked."""

@@ -3,14 +3,14 @@
 Of a result that is too long, Claude Code would cut off the end, and Codex the middle.
 """
 
-import difflib
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.report import Summary, explanation, first_within, labelled, shown_path
-from reflect_lsp.text import Masker, inert, shortened
+from reflect_lsp.report.text import diff_of
+from reflect_lsp.text import inert, shortened
 
 MOST_CHARACTERS = 40_000
 MOST_FIXES = 30
@@ -93,12 +93,12 @@ def remarks(report: Report) -> list[str]:
     return [*shown, *_more(lines, _MOST_REMARKS), *summary.details]
 
 
-def findings(found: Sequence[Finding]) -> Iterator[str]:
+def findings(report: Report) -> Iterator[str]:
     """Yields one entry for each of the worst findings."""
-    for finding in worst_first(found)[:_MOST_SHOWN]:
+    for finding in Summary(report).worst_first[:_MOST_SHOWN]:
         facts = (f"  {label}: {indented(text)}" for label, text in explanation(finding))
         yield "\n".join([_heading(finding), *facts, *(f"    {inert(line)}" for line in diff_of(finding))])
-    yield from _more(found, _MOST_SHOWN)
+    yield from _more(report.findings, _MOST_SHOWN)
 
 
 def headings(found: Sequence[Finding]) -> list[str]:
@@ -110,21 +110,6 @@ def within(entries: Sequence[str], room: int) -> str:
     short = (shortened(entry, _LONGEST_ENTRY) for entry in entries)
     kept = first_within(short, room - len(_CUT) - 1, lambda entry: len(entry) + 1)
     return "\n".join([*kept, _CUT] if len(kept) < len(entries) else kept)
-
-
-def worst_first(found: Sequence[Finding]) -> list[Finding]:
-    return Summary(Report(tuple(found))).worst_first
-
-
-def diff_of(finding: Finding) -> Iterator[str]:
-    """Yields the diff of a finding's fix, if it has one."""
-    for file in finding.fix.patch.files if finding.fix else ():
-        hide = Masker(file.before.text).hide
-        for part in file.parts:
-            name = part.title(shown_path(file.before.path))
-            sides = (hide(side.text).replace("\r\n", "\n") for side in (part.before, part.after))
-            old, new = (side.removesuffix("\n").split("\n") for side in sides)
-            yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")
 
 
 def _more(items: Sequence[object], shown: int) -> list[str]:

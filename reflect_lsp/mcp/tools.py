@@ -7,7 +7,7 @@ import contextlib
 import json
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -18,13 +18,14 @@ from reflect_lsp.app import checks
 from reflect_lsp.app.batch import Batch, BriefingBatch
 from reflect_lsp.app.request import Request
 from reflect_lsp.critique.model.replies import Claim
-from reflect_lsp.findings import Category, Finding, ProofFile, Report, Severity, UsageError
+from reflect_lsp.findings import Category, ProofFile, Report, Severity, UsageError
 from reflect_lsp.jobs import Listeners
 from reflect_lsp.mcp import texts
 from reflect_lsp.mcp.texts import MOST_CHARACTERS, MOST_FIXES, ROOM_FOR_A_PAGE, fitted, pieces, size
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.report import Summary, counted
 from reflect_lsp.report.contract import finding_json, report_json
+from reflect_lsp.report.text import diff_of
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.loading import load_settings
 from reflect_lsp.settings.places import find_repository, find_root
@@ -137,8 +138,8 @@ class ReviewTool(Tool):
         call.show("Reviewing")
         listeners = Listeners(lambda done, n: call.show(f"The model has reviewed {done} of {n} units"))
         report = await Batch(request, listeners).run()
-        lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report.findings)]
-        return _answer(call, report, lines, report_json(report) | {"findings": _findings(report.findings)})
+        lines = [Summary(report, is_change=request.is_change).headline, *texts.findings(report)]
+        return _answer(call, report, lines, report_json(report) | {"findings": _findings(report)})
 
 
 class PatchTool(Tool):
@@ -159,10 +160,10 @@ class PatchTool(Tool):
         headline = f"Incomplete check. {headline}, so far." if report.failures else f"{headline}."
         lines = [f"{headline} Nothing was written."]
         if breaks:
-            lines += ["Breaks, with lines as the patch leaves them:", *texts.findings(breaks)]
+            lines += ["Breaks, with lines as the patch leaves them:", *texts.findings(report)]
         if mends:
             lines += ["Mends:", *texts.headings(mends)]
-        data = {"breaks": _findings(breaks), "mends": _findings(mends)}
+        data = {"breaks": _findings(report), "mends": _findings(Report(tuple(mends)))}
         return _answer(call, report, lines, _about(report) | data)
 
 
@@ -251,7 +252,7 @@ class ClaimsTool(Tool):
             lines.append(f"{index}. {ruling.verdict}{place}: {texts.indented(ruling.reason)}")
             since = ruling.finding.since if ruling.finding else None
             rulings.append({"verdict": ruling.verdict, "reason": ruling.reason, "since": since})
-        data = report_json(check.report) | {"findings": _findings(check.report.findings)}
+        data = report_json(check.report) | {"findings": _findings(check.report)}
         return _answer(call, check.report, lines, {"claims": rulings} | data)
 
 
@@ -267,10 +268,10 @@ def _answer(call: Call, report: Report, lines: list[str], data: dict[str, Any]) 
     return ToolResult(text, fitted(outcome, {"may_run": may_run} | data), report)
 
 
-def _findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+def _findings(report: Report) -> list[dict[str, Any]]:
     return [
-        finding_json(finding) | {"diff": "".join(f"{line}\n" for line in texts.diff_of(finding)) or None}
-        for finding in texts.worst_first(findings)
+        finding_json(finding) | {"diff": "".join(f"{line}\n" for line in diff_of(finding)) or None}
+        for finding in Summary(report).worst_first
     ]
 
 

@@ -11,8 +11,9 @@ from reflect_lsp.findings import Finding
 from reflect_lsp.report import TOOL, Summary, counted, digest, explanation, first_within, labelled, shown_path
 from reflect_lsp.report.contract import range_json
 from reflect_lsp.report.escaping import as_json, code, defused, fenced, for_logs, prose, well_formed
+from reflect_lsp.report.text import diff_of
 from reflect_lsp.text import Edit, FileEdits, Masker, Snapshot, Span, apply_edits, cover, shortened
-from reflect_lsp.text.spans import UTF8, line_edits
+from reflect_lsp.text.spans import UTF8
 from reflect_lsp.version import VERSION
 
 Json = dict[str, Any]
@@ -273,15 +274,8 @@ def _section(summary: Summary, finding: Finding) -> Iterator[str]:
     if finding.explanation:
         yield prose(finding.explanation)
     yield "\n".join(f"- {prose(fact)}" for fact in _facts(replace(finding, explanation=None)))
-    files = finding.fix.patch.files if finding.fix else ()
-    for whole, file in ((one, part) for one in files for part in one.parts):
-        lines, hide = [], Masker(whole.before.text).hide
-        for edit in line_edits(file.before.data, file.after.data):
-            for sign, text in (("-", file.before.slice(edit.span)), ("+", edit.text)):
-                lines += [sign + line.decode() for line in hide(text).encode().splitlines()]
-        if finding.has_wide_fix:
-            yield f"In {code(file.title(summary.name(file.before.path)))}:"
-        yield fenced(lines, "diff")
+    if finding.fix:
+        yield fenced(list(diff_of(finding, summary.name)), "diff")
     if finding.proof:
         yield folded_test(finding.proof.path, finding.proof.source)
 

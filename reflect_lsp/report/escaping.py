@@ -54,8 +54,9 @@ def code(text: str) -> str:
 
 
 def fenced(lines: list[str], language: str) -> str:
-    body = "\n".join(map(well_formed, lines))
-    return f"{_ticks(body, 3)}{language}\n{body}\n{_ticks(body, 3)}"
+    """With no lines the block is empty, as a suggestion that deletes must be."""
+    body = "".join(f"{well_formed(line)}\n" for line in lines)
+    return f"{_ticks(body, 3)}{language}\n{body}{_ticks(body, 3)}"
 
 
 def _ticks(text: str, least: int) -> str:

@@ -1,5 +1,6 @@
 """Words findings for a person: as a report for the terminal, and as an editor's diagnostics and hovers."""
 
+import difflib
 import re
 import textwrap
 from collections import defaultdict
@@ -122,6 +123,17 @@ def _diff(file: FileEdits, hide: Callable[[str], str]) -> Iterator[str]:
             yield f"{first:>5} | {_code(hide(snapshot.lines.text(first - 1)))}".rstrip()
         yield from (style(f"{row:>5} - {_code(line)}", fg="red") for row, line in enumerate(old, first + 1))
         yield from (style(f"      + {_code(line)}", fg="green") for line in hide(edit.text).splitlines())
+
+
+def diff_of(finding: Finding, name_of: Callable[..., str] = shown_path) -> Iterator[str]:
+    """Yields the masked diff of a finding's fix, if it has one."""
+    for file in finding.fix.patch.files if finding.fix else ():
+        hide = Masker(file.before.text).hide
+        for part in file.parts:
+            name = part.title(name_of(file.before.path))
+            sides = (hide(side.text).replace("\r\n", "\n") for side in (part.before, part.after))
+            old, new = (side.removesuffix("\n").split("\n") for side in sides)
+            yield from difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=1, lineterm="")
 
 
 def failure_lines(failures: Sequence[Failure]) -> list[str]:
