@@ -19,10 +19,9 @@ from reflect_lsp.report.contract import report_json
 from reflect_lsp.report.text import markdown
 from reflect_lsp.server.actions import commands_for
 from reflect_lsp.server.editor import Progress
-from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, USER, Result, Session
-from reflect_lsp.server.workspace import Stamps
+from reflect_lsp.server.session import NOBODY, SETTLE_SECONDS, USER, Result, Session
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.settings.places import find_repository, find_root
+from reflect_lsp.settings.places import find_root
 from reflect_lsp.text import Snapshot, Span
 
 _USUAL_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
@@ -91,14 +90,15 @@ class Branches:
                 branch.stamps = now
                 self.outdate(folder)
             elif unseen := [path for path in inside if path not in now]:
-                self._session.tasks.start(SERVER, f"look at {unseen}", look(folder, unseen))
+                self._session.tasks.start(NOBODY, "look at new files", look(folder, unseen))
 
     async def _begin(self, folder: Path, base: str) -> Report:
         session = self._session
         async with session.workspace.project_of(folder) as project:
             # A wrong base must not end the review that is there.
             await project.history.change(project.history.work_tree(), base, lambda path: True)
-            branch = self._branches.setdefault(folder, _Branch(session, folder))
+            log = await project.history.repository.text("rev-parse", "--git-path", "logs/HEAD")
+            branch = self._branches.setdefault(folder, _Branch(session, folder, project.history.top / log))
             session.bases[folder], branch.sent = base, None
             report = await branch.review(Request([folder], diff=base), f"Reviewing the changes since {base}")
             for note in report.notes:
@@ -129,13 +129,13 @@ class Branches:
 class _Branch:
     """Reviews one folder, and sends the list that a person works through."""
 
-    def __init__(self, session: Session, folder: Path) -> None:
+    def __init__(self, session: Session, folder: Path, log: Path) -> None:
         self._session, self.folder = session, folder
         self.is_due = self.has_ended = False
         self.tokens: int | None = None
         """A save has left this much to spend on the next review. With None, that review is free."""
         self.update: asyncio.Task[None] | None = None
-        self.stamps: Stamps = {}
+        self.stamps: dict[Path, tuple[int, int] | None] = {log: stamp(log)}
         self.sent: object = None
         self._turn, self._step = asyncio.Lock(), ""
         self._report = Report()
@@ -150,12 +150,11 @@ class _Branch:
                 return old.id not in unwanted and (not is_final or is_unjudged(old, report))
 
             if not self.has_ended:
-                session.results.record(folder, report.findings, stays, is_final and not request.free)
+                session.results.record(folder, report, stays, is_final and not request.free, began)
 
         async with self._turn, session.workspace.project_of(folder) as project:
-            self.is_due, self.tokens = False, None
-            log = (find_repository(folder) or folder) / ".git" / "logs" / "HEAD"
-            self.stamps = {path: stamp(path) for path in (log, *self.stamps)}
+            self.is_due, self.tokens, began = False, None, len(session.results.settled)
+            self.stamps = {path: stamp(path) for path in self.stamps}
             unwanted = await silenced(await project.context(), session.results.of(folder).findings)
             request = replace(request, settings=project.editor_settings, client=session.editor.model_client)
             with Progress(session.editor, title) as progress:

@@ -199,17 +199,18 @@ class Command:
         return {"dismissals": listed}
 
     async def restore(self) -> object:
-        session, finding_id = self.session, self._text("id")
+        session, results, finding_id = self.session, self.session.results, self._text("id")
         async with session.workspace.project_of(self._document) as project:
             entry = next((entry for entry in project.dismissed.entries if entry.id == finding_id), None)
             if entry is None:
                 raise UsageError(f"{FILE} holds no dismissal with the id {finding_id}")
             undo(await project.context(), finding_id)
+        results.settled.append(finding_id)
         # Not all that a run finds is cached, so a review alone may not bring it back.
         watched = {other.uri: other for other in session.documents.watched()}
         for subject, finding in session.dismissed.pop(finding_id, {}).items():
             if subject in watched or subject in session.bases:
-                session.results.record(subject, [finding], lambda _: True)
+                results.record(subject, Report((finding,)), lambda _: True, False, len(results.settled))
         for other in watched.values():
             self.reviews.refresh(other)
         self.branches.outdate()

@@ -164,7 +164,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
     def __init__(self, editor: Editor, title: str, budget: Budget | None = None, step: str = "") -> None:
         self.on_step: Callable[[str], None] = lambda step: None
-        self._server, self._bar, self._title = editor.server, editor.server.work_done_progress, title
+        self._bar, self._title = editor.server.work_done_progress, title
         self._token, self._task = str(uuid.uuid4()), asyncio.current_task()
         self._state = "new" if title and editor.can("window.work_done_progress") else "ended"
         self._step, self._tokens = step, 0
@@ -200,8 +200,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
     def _send(self) -> None:
         if self._state == "new":
             self._state = "asked"
-            params = types.WorkDoneProgressCreateParams(self._token)
-            self._server.window_work_done_progress_create(params).add_done_callback(self._begin)
+            self._bar.create(self._token).add_done_callback(self._begin)
         elif self._state == "shown":
             self._bar.report(self._token, types.WorkDoneProgressReport(**self._fields))
 

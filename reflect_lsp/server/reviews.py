@@ -70,8 +70,7 @@ class Reviews:
     def refresh_later(self, documents: Iterable[Document], cause: Refresh = "free") -> None:
         """Reviews documents one after another, once other files have stopped changing."""
         self._queue |= {document: cause for document in documents if self._queue.get(document) != "rerun"}
-        if self._queue:
-            self._session.tasks.start(SERVER, "review of other files", self._review_queue())
+        self._session.tasks.start(SERVER, "review of other files", self._review_queue())
 
     async def review_selection(self, document: Document, selection: Span) -> Report:
         """Runs beside the document's own review, and says nothing of the rest of the file."""
@@ -226,6 +225,7 @@ class _DocumentReview:
 
     async def run(self, project: OpenProject, job: Job, is_final: bool = True) -> Report:
         document, snapshot, results = self.document, self.target.snapshot, self._session.results
+        began = len(results.settled)
         context = await self._session.context(project, document)
         if context.model:
             self._withheld = (await context.withheld([snapshot])).get(snapshot, "")
@@ -238,7 +238,7 @@ class _DocumentReview:
 
             whole = Report.merged([report, self._broken_users])
             document.fixed -= self._fixed.intersection(finding.id for finding in whole.findings)
-            results.record(document.uri, whole.findings, stays, ran=is_final and job.budget is not None)
+            results.record(document.uri, whole, stays, is_final and job.budget is not None, began)
 
         async def beside_the_tools() -> None:
             unwanted.update(await silenced(context.with_buffers([snapshot]), earlier))

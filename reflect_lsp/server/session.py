@@ -32,8 +32,8 @@ Subject = str | Path
 """A review is of a document, named by its URI, or of the branch of a folder."""
 T = TypeVar("T")
 
-SERVER, USER = "server", "user"
-"""These own the tasks that concern no one document. The user cannot cancel the server's."""
+SERVER, USER, NOBODY = "server", "user", "nobody"
+"""These own the tasks that concern no one document. Of those, the user can cancel only the user's."""
 SETTLE_SECONDS = 0.3
 """Work that follows a change waits this long for the next."""
 _SELF_EXPLAINING = ("settings", "reader")
@@ -74,6 +74,8 @@ class Results:
     def __init__(self, on_changed: Callable[[Subject, set[Path | None]], None]) -> None:
         self._on_changed = on_changed
         self._results: dict[Subject, Result] = {}
+        self.settled: list[str] = []
+        """Lists the ids of the findings that the user has dismissed, restored or had proved, in order."""
 
     def of(self, subject: Subject) -> Result:
         return self._results.get(subject, Result())
@@ -86,23 +88,25 @@ class Results:
         self._on_changed(subject, {finding.path for finding in changed})
 
     def record(
-        self, subject: Subject, made: Iterable[Finding], stands: Callable[[Finding], bool], ran: bool = False
+        self, subject: Subject, made: Report, stands: Callable[[Finding], bool], ran: bool, began: int
     ) -> None:
         """A review's findings replace the earlier ones, apart from those whose critic has yet to look again.
 
         Unless the review `ran` code, a claim that comes back with no proof keeps the one that it had.
+        `began` is the length of `settled` at the review's start: it has no say on what the user settled since.
         """
-        found = {finding.id: finding for finding in made}
+        found = {finding.id: finding for finding in made.findings if finding.id not in self.settled[began:]}
         for old in self.of(subject).findings:
             new = found.get(old.id)
             is_bare = new and old.grounding == "reproduced" != new.grounding and not ran
-            if is_bare or (new is None and stands(old)):
+            if is_bare or (new is None and (old.id in self.settled[began:] or stands(old))):
                 found = {key: other for key, other in found.items() if not is_part_of(other, old)}
                 found[old.id] = old
         self.put(subject, replace(self.of(subject), findings=tuple(found.values())))
 
     def rewrite(self, finding_id: str, new: Finding | None) -> dict[Subject, Finding]:
         """Replaces or drops a finding in every result that has it, and returns what those had."""
+        self.settled.append(finding_id)
         had = {s: f for s, result in self._results.items() for f in result.findings if f.id == finding_id}
         for subject, old in had.items():
             findings = (new if finding is old else finding for finding in self.of(subject).findings)
@@ -159,7 +163,7 @@ def _is_same_fault(one: Finding, other: Finding) -> bool:
 
 
 class Tasks:
-    """Runs work in the background. Each owner has at most one task of a kind, and no error is lost."""
+    """Runs work in the background. Each owner but NOBODY has at most one task of a kind, and no error is lost."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -173,7 +177,7 @@ class Tasks:
 
     def adopt(self, owner: str, kind: str, task: asyncio.Task[Any]) -> None:
         """Cancels the task that it supersedes. The owner is a document's URI, SERVER or USER."""
-        if old := self._latest.get((owner, kind)):
+        if owner != NOBODY and (old := self._latest.get((owner, kind))):
             old.cancel()
         self._latest[owner, kind] = task
         self._all.add(task)
@@ -186,8 +190,8 @@ class Tasks:
 
     def cancel(self, uri: str | None, spare: object = None) -> int:
         """Cancels a document's tasks, or with None all but the server's own."""
-        chosen = [t for (owner, _), t in self._latest.items() if owner != SERVER and uri in (owner, None)]
-        return sum(task.cancel() for task in chosen if task is not spare)
+        tasks = ((owner, task) for (owner, _), task in self._latest.items() if owner not in (SERVER, NOBODY))
+        return sum(task.cancel() for owner, task in tasks if uri in (owner, None) and task is not spare)
 
     async def close(self) -> None:
         self._is_closing = True

@@ -1,19 +1,13 @@
-"""Runs the server: it takes the editor's messages from standard input, and notices what changes on disk.
-
-It ends in order however the editor leaves.
-"""
+"""Runs the server on standard input and output, and ends it in order however the editor leaves."""
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import os
 import sys
 import threading
-import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import EnumType
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from lsprotocol import types
@@ -22,9 +16,7 @@ from pygls.io_ import StdinAsyncReader, StdoutWriter, run_async
 from pygls.lsp.server import LanguageServer
 from pygls.protocol import default_converter
 
-from reflect_lsp.app.incremental import dependents_of, is_read_by_tools
 from reflect_lsp.findings import Usage
-from reflect_lsp.repo.change import difference
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials
 from reflect_lsp.server.actions import KINDS, Actions
 from reflect_lsp.server.branches import Branches
@@ -32,16 +24,14 @@ from reflect_lsp.server.commands import COMMANDS, Command, execute
 from reflect_lsp.server.documents import Document, NotebookDocument, path_of
 from reflect_lsp.server.editor import hover
 from reflect_lsp.server.reviews import Reviews
-from reflect_lsp.server.session import SERVER, SETTLE_SECONDS, Session, status_of
-from reflect_lsp.server.workspace import OpenProject
-from reflect_lsp.settings.files import stamp
+from reflect_lsp.server.session import NOBODY, SERVER, Session, status_of
+from reflect_lsp.server.watcher import Watcher
 from reflect_lsp.version import VERSION
 
 # pygls's own handlers for these corrupt text, keep a future for every edit, or cannot be cancelled.
 _REPLACED = ("textDocument/", "notebookDocument/", types.WORKSPACE_EXECUTE_COMMAND)
 # With no filter on cells the editor sends them all, and prose counts in a cell's number.
 _NOTEBOOKS = [types.NotebookDocumentFilterWithNotebook("jupyter-notebook")]
-_POLL_SECONDS = 1.0
 
 
 class Handlers:
@@ -64,11 +54,12 @@ class Handlers:
         self._workspace.initialize(params)
 
     def initialized(self, _: types.InitializedParams) -> None:
-        self._session.tasks.start(SERVER, "reading of settings", self._workspace.pull_settings())
+        self._session.tasks.start(NOBODY, "reading of settings", self._watcher.reconfigure())
         self._session.tasks.start(SERVER, "watch", self._watcher.run())
 
     async def shutdown(self, _: None) -> None:
         await self._session.tasks.close()
+        await self._workspace.close()
 
     def text_document_did_open(self, params: types.DidOpenTextDocumentParams) -> None:
         uri = params.text_document.uri
@@ -131,14 +122,14 @@ class Handlers:
 
     def workspace_did_change_configuration(self, params: types.DidChangeConfigurationParams) -> None:
         self._workspace.push_settings(params.settings)
-        self._session.tasks.start(SERVER, "reading of settings", self._reconfigure(everywhere=False))
+        self._session.tasks.start(NOBODY, "reading of settings", self._watcher.reconfigure())
 
     def workspace_did_change_workspace_folders(self, params: types.DidChangeWorkspaceFoldersParams) -> None:
         for path in filter(None, (path_of(folder.uri) for folder in params.event.removed)):
             self._branches.end([path])
             self._workspace.folders.pop(path, None)
         self._workspace.add_folders([folder.uri for folder in params.event.added])
-        self._session.tasks.start(SERVER, "reading of settings", self._reconfigure(everywhere=True))
+        self._session.tasks.start(NOBODY, "reading of settings", self._watcher.reconfigure(everywhere=True))
 
     def workspace_did_change_watched_files(self, params: types.DidChangeWatchedFilesParams) -> None:
         self._watcher.files_changed(path_of(change.uri) for change in params.changes)
@@ -169,11 +160,6 @@ class Handlers:
             self._reviews.close(document)
             if document.was_read_unsaved:
                 self._watcher.files_changed([document.path])
-
-    async def _reconfigure(self, everywhere: bool) -> None:
-        await self._workspace.pull_settings()
-        self._branches.outdate()
-        await self._watcher.apply_settings(everywhere)
 
 
 def serve() -> None:
@@ -218,148 +204,3 @@ def _converter() -> Any:
     for kind in (each for each in vars(types).values() if isinstance(each, EnumType)):
         converter.register_structure_hook(kind, member_or_value)
     return converter
-
-
-class Watcher:
-    """Notices what changes on disk. Neovim on Linux watches no files, so some of this is polled."""
-
-    def __init__(self, session: Session, reviews: Reviews, branches: Branches) -> None:
-        self._session, self._reviews, self._branches = session, reviews, branches
-        self._started = time.time_ns()
-        self.should_scan = False
-        """A scan follows a save or an opening, so that an idle editor costs nothing."""
-        self._changes = itertools.count(1)
-        self._open_at_last_poll: list[Document | OpenProject] = []
-
-    async def run(self) -> None:
-        """Polls until it is cancelled, however the server ends, so it also stops the server's children."""
-        editor, workspace = self._session.editor, self._session.workspace
-        if editor_watches := editor.can("workspace.did_change_watched_files.dynamic_registration"):
-            options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher("**/*")])
-            files = types.Registration("reflect-files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
-            editor.server.client_register_capability(types.RegistrationParams([files]))
-        try:
-            while True:
-                await asyncio.sleep(_POLL_SECONDS)
-                await self.apply_settings()
-                self._branches.look_for_changes()
-                if self.should_scan and not editor_watches:
-                    self.should_scan = False
-                    for project in list(workspace.projects.values()):
-                        await self._scan(project)
-        finally:
-            await workspace.close()
-
-    async def apply_settings(self, everywhere: bool = False) -> None:
-        """Reviews each document whose project was replaced or is stale, and closes projects with no document."""
-        workspace, documents = self._session.workspace, self._session.documents
-        stale = {key for key, project in workspace.projects.items() if workspace.is_stale(project)}
-        before = self._open_at_last_poll
-        self._open_at_last_poll = [*documents.open.values(), *workspace.projects.values()]
-        if not (everywhere or stale) and before == self._open_at_last_poll:
-            return
-        if stale:
-            self._branches.outdate()
-        keys = {d: workspace.key_of(d) for d in documents.watched() if d.is_reviewable}
-        for document, key in keys.items():
-            # The user may have just switched the model off, so its requests stop. A dismissal stops none.
-            if key in stale and document.is_open and workspace.was_reconfigured(workspace.projects[key]):
-                self._reviews.start(document, "free")
-            elif everywhere or key in stale or document.project not in (None, workspace.projects.get(key)):
-                self._reviews.refresh(document)
-        await workspace.retire(keep=set(keys.values()) - stale)
-
-    def opened(self, document: Document) -> None:
-        """An editor may open a file with edits from before, or one whose change the others have yet to see."""
-        self.should_scan = True
-        if document.path and document.saved is not document.snapshot:
-            self.files_changed([document.path])
-        elif document.path and (saved := stamp(document.path)) and saved[0] < self._started:
-            document.text_others_saw = document.snapshot
-
-    def text_changed(self, document: Document) -> None:
-        result = self._session.results.of(document.uri)
-        if result.is_of(document.snapshot) and not result.knows_other_files(document):
-            self._reviews.refresh(document)
-        if document.path and document.is_reviewable:
-            self._session.tasks.start(SERVER, f"look at {document.uri}", self._review_if_reloaded(document))
-
-    def files_changed(self, changed: Iterable[Path | None]) -> None:
-        """Other open files may use what changed, so they get a free review. Logs and the like bear on none."""
-        session, paths = self._session, set(filter(None, changed))
-        self._branches.look_for_changes(paths)
-        flagged = session.results.paths()
-        known = flagged | {document.path for document in session.documents.watched()}
-        if not (paths := {path for path in paths if path in known or is_read_by_tools(path)}):
-            return
-        for project in session.workspace.projects.values():
-            project.files_changed(list(paths))
-        session.publish_files(path for path in paths & flagged if not session.documents.at(path))
-        for document in session.documents.open.values():
-            if document.path in paths:
-                self.text_changed(document)
-        session.tasks.start(SERVER, f"search for users {next(self._changes)}", self._outdate_users(paths))
-
-    async def _review_if_reloaded(self, document: Document) -> None:
-        """An editor reloads a clean buffer after a checkout, and says nothing but that its text changed."""
-        await asyncio.sleep(SETTLE_SECONDS)
-        text = document.snapshot
-        if document.is_open and document.saved is not text and document.on_disk() is text:
-            document.saved, self.should_scan = text, True
-            self.files_changed([document.path])
-            # An undo looks the same, and its text may have been reviewed.
-            if document.review or not self._session.results.of(document.uri).is_of(text):
-                self._reviews.refresh(document)
-
-    async def _outdate_users(self, paths: set[Path]) -> None:
-        affected = await self._affected_by(paths)
-        for document in affected:
-            document.outside_changes += 1
-            self._session.publish_status(document)
-        self._reviews.refresh_later(affected)
-
-    async def _affected_by(self, paths: set[Path]) -> list[Document]:
-        """All other documents are affected, unless the change is to one open file whose earlier text is known."""
-        documents = self._session.documents
-        changed = [d for d in documents.open.values() if d.path in paths and d.is_reviewable]
-        before = after = None
-        for document in changed:
-            before = None if document.was_read_unsaved else document.text_others_saw
-            after = document.text_others_saw = document.on_disk()
-            document.was_read_unsaved = False
-        # A closed document has no review of its own to follow its file.
-        others = [d for d in documents.watched() if paths - {d.path} or not d.is_open]
-        if not (len(paths) == 1 and before and after and others):
-            return others
-        if before.data == after.data:
-            return []
-        async with self._session.workspace.project_of(changed[0]) as project:
-            head = project.history.work_tree().with_buffers(d.snapshot for d in others if d.is_reviewable)
-            users = await dependents_of(head, dict.fromkeys(paths, (before, after)))
-        names = {name.encode() for name, _ in difference(before, after).definitions}
-        return [d for d in others if not d.path or users.holds(d.snapshot) or self._is_outdated(d, names)]
-
-    def _is_outdated(self, document: Document, names: set[bytes]) -> bool:
-        """Returns whether a change that brings a document no new fault still bears on its result.
-
-        Any change outdates a run, and may mend what was found elsewhere. A changed definition may end a
-        finding, bring a lead near, or be shown to the model.
-        """
-        result = self._session.results.of(document.uri)
-        may_mend = any(found.method == "run" or found.path != document.path for found in result.findings)
-        if document.review or result.text is None or result.has_run or may_mend:
-            return True
-        uses_definitions = result.findings or result.has_leads or (result.settings and result.settings.model)
-        return bool(uses_definitions) and any(name in document.snapshot.data for name in names)
-
-    async def _scan(self, project: OpenProject) -> None:
-        root = project.root
-        # A lone file's folder may be the user's home.
-        if not any(root.is_relative_to(f) or f.is_relative_to(root) for f in self._session.workspace.folders):
-            return
-        files = await project.history.work_tree().checked_files(root)
-        now = await asyncio.to_thread(lambda: {path: stamp(path) for path in files})
-        before, project.last_scan = project.last_scan, now
-        if before is None:
-            before = {path: seen for path, seen in now.items() if seen and seen[0] < project.opened_at}
-        self.files_changed(path for path in now.keys() | before.keys() if now.get(path) != before.get(path))

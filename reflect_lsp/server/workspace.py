@@ -26,7 +26,6 @@ from reflect_lsp.settings.places import config_file, find_root
 from reflect_lsp.store import dismissals
 
 Table = Mapping[str, Any]
-Stamps = dict[Path, tuple[int, int] | None]
 _SECTION = "reflect"
 _SECONDS_FOR_SETTINGS = 3
 
@@ -44,8 +43,7 @@ class OpenProject(Project):
         self.key, self.editor_settings, self.disk = key, editor_settings, Disk()
         self.opened_at = time.time_ns()
         self.is_ignored: dict[Path, bool] = {}
-        self.last_scan: Stamps | None = None
-        self.is_limited_by_link = False
+        self.last_scan: dict[str, tuple[int, int] | None] | None = None
         for path in (config_file(), key.root / dismissals.FILE, key.root / ".gitignore"):
             self.disk.watch(path)
 
@@ -66,7 +64,7 @@ class Workspace:
         self._initial: Table = {}
         self._pushed: Table = {}
         self._pulled: dict[str | None, Table] = {}
-        self._configured = asyncio.Event()
+        self._pulling = asyncio.Lock()
         self._users: Counter[OpenProject] = Counter()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
@@ -97,18 +95,18 @@ class Workspace:
             self._pushed = read_table(Settings, _table(settings))[0]
 
     async def pull_settings(self) -> None:
-        self._configured.clear()
-        try:
-            if self._editor.can("workspace.configuration"):
-                scopes = [None, *self.folders.values()]
-                items = [types.ConfigurationItem(uri, _SECTION) for uri in scopes]
-                asked = self._editor.server.workspace_configuration_async(types.ConfigurationParams(items))
-                answers = await asyncio.wait_for(asked, _SECONDS_FOR_SETTINGS)
-                self._pulled = dict(zip(scopes, map(_table, answers or ()), strict=False))
-        except (JsonRpcException, TimeoutError):
+        """Reviews wait for the editor's answer, but not for long. One that comes late counts from then on."""
+        if not self._editor.can("workspace.configuration"):
+            return
+        scopes = [None, *self.folders.values()]
+        params = types.ConfigurationParams([types.ConfigurationItem(uri, _SECTION) for uri in scopes])
+        asked = asyncio.wrap_future(self._editor.server.workspace_configuration(params))
+        async with self._pulling:
+            await asyncio.wait([asked], timeout=_SECONDS_FOR_SETTINGS)
+        if not asked.done() or asked.exception():
             self._editor.log("The editor did not answer with its settings; the earlier ones stay")
-        finally:
-            self._configured.set()
+        with contextlib.suppress(JsonRpcException):
+            self._pulled = dict(zip(scopes, map(_table, await asked or ()), strict=False))
 
     def settings_for(self, root: Path) -> Table:
         # A project's root can lie above the folder that is open.
@@ -137,8 +135,8 @@ class Workspace:
     @contextlib.asynccontextmanager
     async def project_of(self, subject: Document | Path) -> AsyncIterator[OpenProject]:
         """The project has the present settings. One that is replaced stays open until its last user is done."""
-        await self._configured.wait()
-        key = self.key_of(subject)
+        async with self._pulling:
+            key = self.key_of(subject)
         old = project = self.projects.get(key)
         if project is None or self.is_stale(project):
             project = self.projects[key] = OpenProject(key, self.settings_for(key.root), self._editor)

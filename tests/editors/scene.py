@@ -288,7 +288,8 @@ def type_until(press, is_done):
     """Types at a person's pace, with no pause, and gives what it typed."""
     typed = ""
     while not is_done():
-        assert len(typed) < 100, "the edit waits for the typing to end"
+        # The server itself gives up after about this long.
+        assert len(typed) < 375, "the edit waits for the typing to end"
         press("x")
         typed += "x"
         time.sleep(0.08)

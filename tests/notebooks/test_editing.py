@@ -88,7 +88,7 @@ async def test_findings_and_their_fixes_sit_in_cells_and_follow_them(project, mo
         (dismissal,) = (await check.command("dismissals"))["dismissals"]
         await check.command("restore", id=dismissal["id"])
         await editor.until(lambda: check.shown == raised)
-        await check.take(await check.action("ValueError", "Add `raise`"))
+        await check.take(await check.checked_fix("ValueError"))
         assert (check.text, check.shown) == (f"# 😀\n{MENDED_CHECK}", [])
 
         gate = model.hold("revision")

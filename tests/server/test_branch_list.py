@@ -80,6 +80,18 @@ async def test_a_broken_caller_outlasts_a_commit_and_closing_until_it_is_mended(
         await editor.until(lambda: editor.shown_in("shop.py") == [])
 
 
+async def test_a_commit_in_a_linked_work_tree_is_noticed(project):
+    branch(project, {"shop.py": SOUND}, {})
+    linked = Folder(project.root.parent / "linked")
+    project.git("worktree", "add", "--quiet", linked.root, "main")
+    linked.write("shop.py", "print(nope)\n")
+    async with editing(linked) as editor:
+        await editor.execute("reflect.reviewChanges")
+        await editor.comes_to_list({"shop.py": ["undefined-name"]})
+        linked.commit()
+        await editor.comes_to_list({})
+
+
 async def test_every_folder_is_reviewed_and_one_outside_git_stops_no_other(project):
     one, two, loose = (Folder(project.root / name) for name in ("one", "two", "loose"))
     branch(one, {"a.py": "x = 1\n"}, {})

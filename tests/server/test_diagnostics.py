@@ -62,8 +62,8 @@ async def test_ranges_are_right_in_each_encoding_among_odd_characters(project, e
 async def test_a_quick_fix_and_an_ignore_comment_clear_their_diagnostics(project, profile):
     async with editing(project, profile) as editor:
         buffer = await editor.open("shop.py", BUGGY)
-        fix = await buffer.action("ValueError", "Add `raise`")
-        assert (fix.kind, fix.is_preferred) == ("quickfix", True)
+        fix = await buffer.checked_fix("ValueError")
+        assert (fix.kind, "Add `raise`" in fix.title) == ("quickfix", True)
         assert "checked: scope, syntax, lint, types, resolved" in fix.title
         await buffer.take(fix)
         await buffer.take(await buffer.action("itmes", "Ignore here"))
@@ -195,20 +195,52 @@ async def test_a_review_of_the_earlier_text_does_not_bring_a_fixed_finding_back(
         buffer = await editor.open("shop.py", BUGGY)
         buffer.start_save()
         await editor.until(lambda: model.requests)
-        await buffer.take(await buffer.action("ValueError", "Add `raise`"))
+        await buffer.take(await buffer.checked_fix("ValueError"))
         answer.set()
         await buffer.comes_to("stale")
         assert buffer.shown == SHOWN[:1]
 
 
-async def test_a_folder_that_is_added_later_is_reviewed(project):
+async def test_a_folder_that_is_added_later_is_reviewed_although_settings_follow_at_once(project):
     one, two = (project.write(f"{name}/pyproject.toml", "").parent for name in ("one", "two"))
     async with editing(project, folders=[one]) as editor:
         buffer = await editor.open("two/shop.py", BUGGY)
         assert buffer.shown == []
         event = types.WorkspaceFoldersChangeEvent([types.WorkspaceFolder(two.as_uri(), "two")], [])
+        editor.answers_settings.clear()
         editor.client.workspace_did_change_workspace_folders(types.DidChangeWorkspaceFoldersParams(event))
+        editor.configure()
+        await editor.sync()
+        editor.answers_settings.set()
         await editor.until(lambda: buffer.shown == SHOWN)
+
+
+async def test_settings_that_the_editor_is_slow_to_give_apply_when_they_come(project):
+    """VS Code answers only once its Python extension has started."""
+    impatient = "from reflect_lsp.server import workspace; workspace._SECONDS_FOR_SETTINGS = 0.01"
+    async with editing(project, "visual-studio-code", prelude=impatient) as editor:
+        editor.answers_settings.clear()
+        editor.configure(rules={"F821": "off"})
+        buffer = await editor.open("shop.py", BUGGY)
+        assert buffer.shown == SHOWN
+        editor.answers_settings.set()
+        await editor.until(lambda: buffer.shown == SHOWN[1:])
+
+
+async def test_a_folder_that_is_moved_away_and_back_reaches_its_open_users(project):
+    """VS Code names only the folder, and none of the files in it."""
+    project.write("app/__init__.py", "")
+    project.write("app/prices/__init__.py", "def price(item): ...\n")
+    folder, away = project.root / "app/prices", project.root.parent / "away"
+    async with editing(project, "visual-studio-code") as editor:
+        buffer = await editor.open("shop.py", "from app.prices import price\n\nprice(1)\n")
+        assert buffer.status.state == "clean"
+        folder.rename(away)
+        editor.report(folder, types.FileChangeType.Deleted)
+        await editor.until(lambda: buffer.shown == [("unknown-import", "app.prices")])
+        away.rename(folder)
+        editor.report(folder, types.FileChangeType.Created)
+        await buffer.comes_to("clean")
 
 
 async def test_a_new_critic_shows_its_diagnostic_and_fix_without_a_restart(project):
@@ -225,7 +257,7 @@ async def test_a_new_critic_shows_its_diagnostic_and_fix_without_a_restart(proje
             """,
         )
         await editor.until(lambda: buffer.shown == [("no-bytes", "getcwdb")])
-        await buffer.take(await buffer.action("getcwdb", "Replace"))
+        await buffer.take(await buffer.checked_fix("getcwdb"))
         assert buffer.text == "import os\nos.getcwd()\n"
 
 
@@ -247,8 +279,7 @@ async def test_a_change_to_another_file_reaches_its_open_callers(project, profil
         if profile == "neovim":
             await buffer.save()
         else:
-            change = types.FileEvent(library.as_uri(), types.FileChangeType.Changed)
-            editor.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([change]))
+            editor.report(library)
         await editor.until(lambda: buffer.shown == [("wrong-arguments", "price(1)")])
 
 

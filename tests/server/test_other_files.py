@@ -1,6 +1,7 @@
 """Findings in files that are not the one under review: broken callers, and the branch's."""
 
 import pytest
+from lsprotocol import types
 
 from tests.support.session import editing
 
@@ -126,3 +127,15 @@ async def test_a_save_brings_a_review_only_to_the_open_files_that_it_bears_on(pr
         await editor.until(
             lambda: len(editor.statuses[shop.uri]) > before and shop.status.state == "findings"
         )
+
+
+async def test_saved_files_that_are_reported_again_together_outdate_nothing(project):
+    """An editor's watcher and the server's own scan both report, a moment later, what was just saved."""
+    paths = [project.write("prices.py", PRICES), project.write("shop.py", SHOP)]
+    async with editing(project, "visual-studio-code") as editor:
+        prices, _ = [await editor.open(path.name) for path in paths]
+        editor.statuses[prices.uri].clear()
+        events = [types.FileEvent(path.as_uri(), types.FileChangeType.Changed) for path in paths]
+        editor.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams(events))
+        await editor.sync()
+        assert editor.statuses[prices.uri] == []

@@ -21,6 +21,14 @@ def _script(model):
     model.on("revision", revision(("3 * r", "math.pi * r")))
 
 
+def clock(step):
+    """Makes the server's commands see so many seconds pass between any two looks at the time."""
+    return (
+        "import itertools, types; from reflect_lsp.server import commands; "
+        f"commands.time = types.SimpleNamespace(monotonic=itertools.count(0, {step}).__next__)"
+    )
+
+
 def outcomes(project):
     return {kind for _, _, kind, _ in Memory(state_folder(), project.root).counts()}
 
@@ -70,6 +78,7 @@ async def test_typing_during_a_refine_moves_the_edit_or_refuses_it(project, mode
         running = editor.execute(action.command.command, *action.command.arguments)
         await editor.until(lambda: model.asked("revision"))
         buffer.replace(old, new)
+        await editor.sync()
         gate.set()
         assert (await running)["applied"] == (refusal is None)
         assert buffer.text == (SOURCE if refusal else FIXED).replace(old, new)
@@ -166,14 +175,13 @@ async def test_a_diff_that_can_no_longer_be_accepted_closes_and_says_why(project
 
 async def test_a_command_outlives_a_client_that_gives_up_after_10_seconds(project, model):
     gate = model.hold("revision")
-    async with editing(project) as editor:
+    async with editing(project, prelude=clock(10)) as editor:
         buffer = await editor.open("shop.py", SOURCE)
         params = types.ExecuteCommandParams("reflect.refine", [{"uri": buffer.uri}])
         request = asyncio.ensure_future(
             editor.client.protocol.send_request_async(types.WORKSPACE_EXECUTE_COMMAND, params, msg_id="slow")
         )
         await editor.until(lambda: model.asked("revision"))
-        await asyncio.sleep(10)
         editor.client.cancel_request(types.CancelParams("slow"))
         await editor.sync()
         gate.set()
@@ -184,7 +192,7 @@ async def test_a_command_outlives_a_client_that_gives_up_after_10_seconds(projec
 @pytest.mark.parametrize("way", ["request", "progress", "command", "close"])
 async def test_cancelling_really_stops_a_refine(project, model, way):
     gate = model.hold("revision")
-    async with editing(project, "visual-studio-code") as editor:
+    async with editing(project, "visual-studio-code", prelude=clock(1)) as editor:
         buffer, client = await editor.open("shop.py", SOURCE), editor.client
         params = types.ExecuteCommandParams("reflect.refine", [{"uri": buffer.uri}])
         running = asyncio.ensure_future(

@@ -190,18 +190,24 @@ async def test_an_untrusted_workspace_sends_nothing(project, model):
         assert (model.requests, buffer.status.model, buffer.status.run) == ([], None, False)
 
 
+def tys_of(server):
+    """Its other children, such as git, may end while they are listed."""
+    named = psutil.process_iter(["name", "ppid"])
+    return [process for process in named if process.info == {"name": "ty", "ppid": server.pid}]
+
+
 async def test_a_crashed_ty_is_restarted_and_none_outlives_the_server(project):
     async with editing(project) as editor:
         buffer = await editor.open("shop.py", "x = 1\n")
-        server = psutil.Process(editor.client._server.pid)
-        (ty,) = [child for child in server.children() if child.name() == "ty"]
+        server = editor.client._server
+        (ty,) = tys_of(server)
         ty.kill()
         await editor.until(lambda: not ty.is_running())
         await asyncio.sleep(0.05)
         buffer.replace("1", "len()")
         await buffer.save()
         assert buffer.shown == [("wrong-arguments", "len()")]
-        (ty,) = [child for child in server.children() if child.name() == "ty"]
+        (ty,) = tys_of(server)
     assert not ty.is_running()
 
 
@@ -219,6 +225,21 @@ async def test_neither_a_selection_nor_a_dismissal_cancels_a_saves_requests(proj
         await selection
         await editor.until(lambda: buffer.shown == [("logic", "1 + 1")])
         assert sum("one" in request.symbols for request in model.requests) == 1
+
+
+async def test_a_review_that_began_before_a_dismissal_does_not_bring_the_finding_back(project, model):
+    model.flags(claim("one", "1 + 1", severity="minor"))
+    gate = model.hold("critique")
+    async with editing(project) as editor:
+        buffer = await editor.open("shop.py", SMALL.replace("2 + 2", "nope"))
+        buffer.start_save()
+        await editor.until(lambda: model.requests)
+        await buffer.take(await buffer.action("nope", "Not a problem"))
+        editor.statuses[buffer.uri].clear()
+        gate.set()
+        await buffer.comes_to("findings")
+        assert buffer.shown == [("logic", "1 + 1")]
+        assert max(status.findings for status in editor.statuses[buffer.uri]) == 1
 
 
 async def test_a_review_that_fails_withdraws_nothing(project, model):

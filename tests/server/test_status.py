@@ -140,9 +140,13 @@ async def test_behind_a_link_that_leaves_the_workspace_only_the_tools_review(pro
 
 async def test_progress_counts_tokens_as_they_arrive_and_advice_names_the_editors_setting(project, model):
     model.on("critique", streamed('{"findings": []}', pause=0.1))
+    gate = model.hold("critique")
     async with editing(project, "visual-studio-code") as editor:
         buffer = await editor.open("shop.py", TWO)
-        await buffer.save()
+        buffer.start_save()
+        await editor.until(lambda: any(editor.client.progress_reports.values()))
+        gate.set()
+        await buffer.settled()
         (reports,) = editor.client.progress_reports.values()
         assert "0 of 2 units, 4 tokens" in [report.message for report in reports]
         editor.configure(saveTokens=1)

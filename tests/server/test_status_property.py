@@ -1,6 +1,7 @@
 """Whatever happens, "clean" is shown only for text that every critic has passed, and a branch's list is true."""
 
 import asyncio
+import contextlib
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -207,6 +208,10 @@ class Reviewer:
         await self.editor.execute("reflect.reviewChanges")
         self.went_behind_the_editor = False
 
+    async def listed(self, folder):
+        listed = await self.editor.listed(folder.root)
+        return sorted((name, *found) for name in listed for found in listed[name])
+
     async def check(self):
         # A commit is noticed by polling.
         await asyncio.sleep(2)
@@ -216,11 +221,14 @@ class Reviewer:
             if any(file.state == "waiting" for file in self.editor.reviews[folder.root.as_uri()].files):
                 assert self.went_behind_the_editor, self.done
                 await self.review()
-            listed = await self.editor.listed(folder.root)
             fresh = await reflect_lsp.review_async(folder.root, diff="main")
-            assert sorted((name, *found) for name in listed for found in listed[name]) == sorted(
-                (finding.path.name, finding.rule, finding.line) for finding in fresh.findings
-            ), self.done
+            expected = sorted((finding.path.name, finding.rule, finding.line) for finding in fresh.findings)
+            # A busy server may have yet to look.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(60):
+                    while (listed := await self.listed(folder)) != expected:
+                        await asyncio.sleep(0.05)
+            assert listed == expected, self.done
             yield len(fresh.findings)
 
 

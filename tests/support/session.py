@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 from collections import defaultdict
 
 import pytest_lsp
@@ -12,6 +13,7 @@ from pytest_lsp.client import DEFAULT_CLIENT_FEATURES, LanguageClient, register_
 from tests.support.projects import COMMAND, dedented
 
 SETTLED = ("clean", "findings", "failed", "partial", "skipped")
+_PATIENCE = int(os.environ.get("EDITOR_PATIENCE", "60"))
 _WIDTHS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 
@@ -109,6 +111,8 @@ class Buffer:
         await self.settled()
 
     async def settled(self):
+        """What an earlier review said may still be on its way, so the server first answers all that was sent."""
+        await self.session.sync()
         statuses = self.session.statuses[self.uri]
         await self.session.until(
             lambda: (
@@ -136,12 +140,12 @@ class Buffer:
         return found
 
     async def checked_fix(self, quote):
-        """Asks again while the check outlasts the server's wait for it."""
-        for _ in range(30):
-            for action in await self.actions(quote):
-                if action.is_preferred:
-                    return action
-        raise AssertionError("no checked fix is offered")
+        """Asks again while the check outlasts the server's wait for it, or a review has yet to show the finding."""
+        async with asyncio.timeout(_PATIENCE):
+            while not (fixes := [action for action in await self.actions(quote) if action.is_preferred]):
+                await asyncio.sleep(0.01)
+        (fix,) = fixes
+        return fix
 
     async def take(self, action):
         if action.command:
@@ -173,6 +177,8 @@ class Session:
         self.offers = []
         """Each message with a button, and the future that presses it."""
         self.before_edit = lambda: None
+        self.answers_settings = asyncio.Event()
+        self.answers_settings.set()
         self.client = LanguageClient(converter_factory=_converter)
 
         def apply_edit(params):
@@ -190,6 +196,10 @@ class Session:
             await pressed
             return params.actions[0]
 
+        async def configuration(params):
+            await self.answers_settings.wait()
+            return [self.settings.get(item.scope_uri, self.settings.get("all")) for item in params.items]
+
         features = {
             "reflect/status": lambda params: self.statuses[params.uri].append(params),
             "reflect/review": lambda params: self.reviews.update({params.uri: params}),
@@ -198,9 +208,7 @@ class Session:
             types.WINDOW_SHOW_MESSAGE_REQUEST: offer,
             types.WORKSPACE_APPLY_EDIT: apply_edit,
             types.CLIENT_REGISTER_CAPABILITY: lambda params: None,
-            types.WORKSPACE_CONFIGURATION: lambda params: [
-                self.settings.get(i.scope_uri, self.settings.get("all")) for i in params.items
-            ],
+            types.WORKSPACE_CONFIGURATION: configuration,
         }
         register_lsp_features(self.client, {**DEFAULT_CLIENT_FEATURES, **features})
 
@@ -259,7 +267,10 @@ class Session:
 
     def write(self, name, text):
         """Changes a file on disk, and tells the server as VS Code does."""
-        change = types.FileEvent(self.project.write(name, text).as_uri(), types.FileChangeType.Changed)
+        self.report(self.project.write(name, text))
+
+    def report(self, path, kind=types.FileChangeType.Changed):
+        change = types.FileEvent(path.as_uri(), kind)
         self.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams([change]))
 
     def open_now(self, name, text=None, language="python"):
@@ -295,7 +306,7 @@ class Session:
         await self.client.text_document_hover_async(nowhere)
 
     async def until(self, condition):
-        for _ in range(int(os.environ.get("EDITOR_PATIENCE", "60")) * 100):
+        for _ in range(_PATIENCE * 100):
             if condition():
                 return
             await asyncio.sleep(0.01)
@@ -304,10 +315,14 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def editing(project, profile="neovim", *, encoding=None, folders=None, settings=None, options=None):
+async def editing(
+    project, profile="neovim", *, encoding=None, folders=None, settings=None, options=None, prelude=""
+):
+    """`prelude` is Python that the server runs first, to replace a clock or a time limit."""
     session = Session(project, profile, settings or {})
     client = session.client
-    await client.start_io(*COMMAND, "serve", "--stdio", env=dict(os.environ))
+    command = [sys.executable, "-c", f"{prelude}\nimport reflect_lsp.__main__"] if prelude else COMMAND
+    await client.start_io(*command, "serve", "--stdio", env=dict(os.environ))
     capabilities = pytest_lsp.client_capabilities(profile)
     if encoding:
         capabilities.general.position_encodings = [encoding]
@@ -334,6 +349,7 @@ async def editing(project, profile="neovim", *, encoding=None, folders=None, set
         ], client.log_messages
     finally:
         # pygls's client cannot stop while it is answering a request.
+        session.answers_settings.set()
         for waiting in filter(
             asyncio.isfuture, [session.accepts, *(pressed for _, pressed in session.offers)]
         ):
