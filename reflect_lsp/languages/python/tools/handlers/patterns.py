@@ -148,6 +148,12 @@ def _jump_in_finally(node: PyNode) -> Certainty:
     return "unsure" if takes_all else "sure"
 
 
+def _returned_from_init(node: PyNode) -> Certainty:
+    """Another `__init__` returns None too, and so may any method, as in `return self.reset()`."""
+    method = node.around("return_statement").child(0)["function"]["attribute"].text
+    return "false" if method == "__init__" else "unsure" if method else "sure"
+
+
 def _never_returns(hint: PyNode) -> Certainty:
     """After a last call or loop, the hint is as likely to be wrong. After a last assignment, `return` is missing."""
     last = hint.around(FUNCTION)["body"].child(-1)
@@ -334,6 +340,7 @@ BY_CODE: dict[str, Callable[[PyNode], Certainty]] = {
     # For text, B005 says the same.
     "PLE1310": lambda node: _stripped_word(node) if node.text.startswith("b") else "false",
     "B012": _jump_in_finally,
+    "PLE0101": _returned_from_init,
     "invalid-implicit-return": _never_returns,
     "S608": _sql,
     **dict.fromkeys(("S307", "S301", "S506", "S611"), _takes_outside_data),
