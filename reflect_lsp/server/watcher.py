@@ -25,6 +25,7 @@ class Watcher:
     def __init__(self, session: Session, reviews: Reviews, branches: Branches) -> None:
         self._session, self._reviews, self._branches = session, reviews, branches
         self._started = time.time_ns()
+        self._last_scans: dict[Path, dict[str, tuple[int, int] | None]] = {}
         self.should_scan = False
         """A scan follows a save or an opening, so that an idle editor costs nothing."""
 
@@ -156,7 +157,7 @@ class Watcher:
             return
         names = await names_under(root, project.history.top)
         now = await asyncio.to_thread(lambda: {name: stamp(name) for name in without_foreign(names, root)})
-        before, project.last_scan = project.last_scan, now
+        before, self._last_scans[root] = self._last_scans.get(root), now
         if before is None:
             before = {name: seen for name, seen in now.items() if seen and seen[0] < project.opened_at}
         self.files_changed(Path(name) for name in now | before if now.get(name) != before.get(name))

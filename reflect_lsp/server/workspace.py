@@ -43,7 +43,6 @@ class OpenProject(Project):
         self.key, self.editor_settings, self.disk = key, editor_settings, Disk()
         self.opened_at = time.time_ns()
         self.is_ignored: dict[Path, bool] = {}
-        self.last_scan: dict[str, tuple[int, int] | None] | None = None
         for path in (config_file(), key.root / dismissals.FILE, key.root / ".gitignore"):
             self.disk.watch(path)
 

@@ -1,5 +1,7 @@
 """Findings in files that are not the one under review: broken callers, and the branch's."""
 
+import shutil
+
 import pytest
 from lsprotocol import types
 
@@ -139,3 +141,33 @@ async def test_saved_files_that_are_reported_again_together_outdate_nothing(proj
         editor.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams(events))
         await editor.sync()
         assert editor.statuses[prices.uri] == []
+
+
+async def test_a_finding_goes_with_the_folder_that_held_its_file(project):
+    project.write("app/shop.py", SHOP)
+    async with editing(project, "visual-studio-code") as editor:
+        prices = await editor.open("prices.py", PRICES)
+        prices.replace("price(item)", "price(item, tax)")
+        await prices.save()
+        assert editor.shown_in("app/shop.py") == BROKEN
+        prices.replace("return item", "return item +")
+        shutil.rmtree(project.root / "app")
+        editor.report(project.root / "app", types.FileChangeType.Deleted)
+        await editor.sync()
+        assert editor.shown_in("app/shop.py") == []
+
+
+async def test_a_scan_notices_a_file_that_was_deleted_after_the_settings_changed(project):
+    project.write("pyproject.toml", "")
+    project.write("app/__init__.py", "")
+    library = project.write("app/prices.py", PRICES)
+    async with editing(project) as editor:
+        shop = await editor.open("shop.py", "from app.prices import price\n\nprice(1)\n")
+        project.write("app/prices.py", PRICES.replace("(item)", "(item, tax)"))
+        await shop.save()
+        await editor.until(lambda: shop.shown == [("wrong-arguments", "price(1)")])
+        project.write("pyproject.toml", '[tool.reflect.rules]\nwrong-arguments = "off"\n')
+        await editor.until(lambda: (shop.shown, shop.status.state) == ([], "clean"))
+        library.unlink()
+        await shop.save()
+        await editor.until(lambda: shop.shown == [("unknown-import", "app.prices")])

@@ -1,6 +1,5 @@
 """What a save costs, counted at the model's server."""
 
-import asyncio
 import json
 
 import psutil
@@ -203,7 +202,6 @@ async def test_a_crashed_ty_is_restarted_and_none_outlives_the_server(project):
         (ty,) = tys_of(server)
         ty.kill()
         await editor.until(lambda: not ty.is_running())
-        await asyncio.sleep(0.05)
         buffer.replace("1", "len()")
         await buffer.save()
         assert buffer.shown == [("wrong-arguments", "len()")]
