@@ -11,7 +11,7 @@ export REFLECT_API_KEY="${INPUT_API_KEY:-${REFLECT_API_KEY:-}}"
 
 # Anywhere else a missing key is a mistake, and fails the review.
 if [[ -n $REFLECT_MODEL && -z $REFLECT_API_KEY && $WITHOUT_SECRETS == true ]]; then
-  unset REFLECT_PROVIDER REFLECT_MODEL
+  unset REFLECT_PROVIDER REFLECT_MODEL REFLECT_BASE_URL
   notice="This pull request gets no secrets, so only the tools review it, and no model."
   echo "::notice title=reflect-lsp::$notice"
   printf '%s\n\n' "$notice" >>"$GITHUB_STEP_SUMMARY"

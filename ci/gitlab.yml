@@ -56,7 +56,7 @@ reflect-lsp:
       if [ -n "${REFLECT_MODEL:-}" ] && [ -z "${REFLECT_API_KEY:-}" ] &&
         [ "${CI_MERGE_REQUEST_SOURCE_PROJECT_ID:-}" != "${CI_MERGE_REQUEST_PROJECT_ID:-}" ]; then
         echo "This merge request gets no key, so only the tools review it, and no model."
-        unset REFLECT_PROVIDER REFLECT_MODEL
+        unset REFLECT_PROVIDER REFLECT_MODEL REFLECT_BASE_URL
       fi
       code=0
       set -f

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from reflect_lsp.findings import Evidence, Failure, Report, Usage, UsageError
 from reflect_lsp.version import VERSION
 
 if TYPE_CHECKING:
     from reflect_lsp.api import Finding, Fix, refine, refine_async, report_json, review, review_async
+    from reflect_lsp.findings import Evidence, Failure, Report, Usage, UsageError
     from reflect_lsp.fix.refine import Refinement
     from reflect_lsp.report.contract import refinement_json
 
@@ -34,4 +34,6 @@ def __getattr__(name: str) -> Any:
     """Every command imports this package, so the library is loaded when it is first used."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("reflect_lsp.api"), name)
+    return getattr(import_module("reflect_lsp.api"), name, None) or getattr(
+        import_module("reflect_lsp.findings"), name
+    )

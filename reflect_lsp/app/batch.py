@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from reflect_lsp.critique.model.critic import ModelReview
     from reflect_lsp.model.conversation import Prompt
 
+_NO_PROOF = "No proof is kept, because only a run reproduces a finding; add --run"
+
 
 class Batch:
     """`report` can be read at any time, so an interrupted run still has its partial results."""
@@ -80,8 +82,11 @@ class Batch:
         self.reviewed = targets = await (self._affected() if request.is_change else self._selection.targets())
         # A project may have no file to review, and its settings be wrong all the same.
         self._reports += [project.problems for project in self.projects.opened.values()]
-        if not request.dry_run and any(project.settings.run for project in self.projects.opened.values()):
+        may_run = [project.settings.run for project in self.projects.opened.values()]
+        if any(may_run) and not request.dry_run:
             self._reports.append(Report(ran=Ran()))
+        if request.keep_proof and not all(may_run):
+            self._reports.append(Report(notes=(_NO_PROOF,)))
         # The project whose model is at work goes first, since the others' budgets follow on from its own.
         return {project: [] for project in self._started} | self._by_project(targets)
 

@@ -93,13 +93,12 @@ def _bears_on(language: Language, path: Path) -> bool:
 class ToolCache:
     """Serves the comparison of one change with its bases."""
 
-    def __init__(self, change: Change, untracked_folders: Sequence[Path], unwatched: Sequence[Path]) -> None:
+    def __init__(self, change: Change, untracked: Sequence[Path], unwatched: Sequence[Path]) -> None:
         """git tells of no edit to the `unwatched` files, or behind those of them that are links."""
         head, self._change, self._stamps = change.head, change, cache(_stamps)
         stamps = [(path, stamp(path)) for path in (Path(__file__), *unwatched)]
         self._in_every_key = repr((VERSION, head.top, stamps))
-        self._folders = [*untracked_folders, *filter(head.leaves, unwatched)]
-        self._ignored: list[Path] | None = None
+        self._unknown_to_git = [*untracked, *filter(head.leaves, unwatched)]
         self._edits: dict[Path, str] = {}
         for path in sorted({*change.moves, *change.gone, *change.unadded}):
             text = head.tree.deep_stamp(path) if head.tree.is_folder(path) else head.read(path)
@@ -109,7 +108,9 @@ class ToolCache:
     async def open(cls, change: Change, untracked_folders: Sequence[Path]) -> Self:
         repository = Repository.around(top := change.head.top)
         index = await repository.text("ls-files", "-zv", "--stage") if repository else ""
-        return cls(change, untracked_folders, [top / name for name in _UNWATCHED.findall(f"\0{index}")])
+        ignored = await repository.untracked(ignored=True) if repository else []
+        untracked = [*untracked_folders, *(p for p in ignored if is_read_by_tools(p) or os.path.isdir(p))]
+        return cls(change, untracked, [top / name for name in _UNWATCHED.findall(f"\0{index}")])
 
     async def dependents(self, project: Project) -> Dependents:
         """Loads the repository's languages first, since an edit of go.mod bears on files that nobody has read."""
@@ -155,17 +156,12 @@ class ToolCache:
 
     async def _key(self, project: Project, version: Change, snapshots: Sequence[Snapshot]) -> str | None:
         """Builds a key that also covers ignored and installed files. Returns None where those cannot be told."""
-        top = version.head.top
-        if self._ignored is None:
-            repository = Repository.around(top)
-            ignored = await repository.untracked(ignored=True) if repository else []
-            self._ignored = [path for path in ignored if is_read_by_tools(path) or os.path.isdir(path)]
-        paths = [*self._ignored, *self._folders]
+        paths = list(self._unknown_to_git)
         for name, group in grouped(snapshots, lambda snapshot: snapshot.grammar.name).items():
             if (outside := await project.toolchains[name].outside_inputs(group)) is None:
                 return None
             paths += outside
-        stamps = {self._stamps(path, top) for path in paths} - {""}
+        stamps = {self._stamps(path, version.head.top) for path in paths} - {""}
         variables = {name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}
         source = isinstance(project.files, StoredTree) and [project.files.commit]
         settings = repr((project.root, source, project.settings.exclude, project.rulebook.rules))

@@ -22,7 +22,7 @@ from reflect_lsp.model.budget import Budget
 from reflect_lsp.model.errors import ModelError
 from reflect_lsp.processes import together
 from reflect_lsp.repo import Change, History, Revision, StoredTree, Tree
-from reflect_lsp.repo.work_tree import typed_matcher, without_foreign
+from reflect_lsp.repo.work_tree import is_foreign, typed_matcher, without_foreign
 from reflect_lsp.settings import Settings, has_tools, known_for, places
 from reflect_lsp.settings.files import Disk, Files
 from reflect_lsp.settings.loading import Loaded, load_settings
@@ -194,7 +194,7 @@ class Project(AbstractAsyncContextManager["Project"]):
 def exclusion(loaded: Loaded) -> PathTest:
     if not loaded.settings.exclude:
         return lambda path: False
-    top, matches = loaded.folder, typed_matcher(loaded.settings.exclude)
+    top, matches = loaded.folder, typed_matcher(loaded.settings.exclude, loaded.folder)
     return lambda path: path.is_relative_to(top) and bool(matches(path.relative_to(top).as_posix()))
 
 
@@ -213,13 +213,14 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         self.change: Change | None = None
         """It is set where `--diff` or `--staged` asks for a change."""
         self.untracked_folders: list[Path] = []
-        """These are new links to folders, and new inner repositories. The change holds none of their files."""
+        """These are new links to folders, inner repositories and environments. The change holds none of their files."""
         self.request = request
         self._histories: dict[Path, History] = {}
         self._head_in = cache(History.work_tree)
         self._settings: Tree | None = None
         """Settings are read here, when that is not the disk."""
         self.root_of = cache(self._find_root)
+        self.foreign_around = cache(self._find_foreign)
         self._loaded_at = cache(lambda root, tree: load_settings(root, request.settings, tree))
         self._exclusion_at = cache(lambda root, tree: exclusion(load_settings(root, {}, tree)))
         self._linked = places.linked_out(request.paths)
@@ -271,12 +272,14 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         change, unknown = await together(changing, history.repository.untracked())
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
+        unknown = list(dict.fromkeys(self.foreign_around(path.parent) or path for path in unknown))
         untracked = [path for path in unknown if not path.is_dir()]
         absent: list[Path] = []
         if request.staged:
             change = replace(change, unadded=tuple(untracked))
         else:
             self.untracked_folders = [path for path in unknown if path.is_dir()]
+            base.borrow(filter(self.foreign_around, self.untracked_folders))
             # Text that is given, or a named file that git ignores, may differ without git knowing.
             unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
             unseen |= {path: path for path in await history.edited_submodules(base)}
@@ -328,6 +331,12 @@ class Projects(AbstractAsyncContextManager["Projects"]):
     def _reviews(self, language: str, path: Path) -> bool:
         loaded = self._loaded_at(self.root_of(path.parent), self._settings)
         return language in self._named or language in loaded.settings.languages
+
+    def _find_foreign(self, folder: Path) -> Path | None:
+        """Returns the outermost folder of installed packages around one, unless the request names something in it."""
+        if any(place.is_relative_to(folder) for place in self.request.places) or folder == folder.parent:
+            return None
+        return self.foreign_around(folder.parent) or (folder if is_foreign(folder) else None)
 
     def _find_root(self, folder: Path) -> Path:
         """Looks in the tree that the settings come from, or a new pyproject.toml would shed the team's critics."""

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from reflect_lsp.model.client import ModelClient
 
 ClientFactory = Callable[[Settings, Cache], "ModelClient"]
+HERE = (".",)
+"""This very object stands for no path being named."""
 
 
 class Shard(NamedTuple):
@@ -36,7 +38,7 @@ class Shard(NamedTuple):
 class Request:
     """Raises UsageError for parts that contradict each other."""
 
-    paths: Sequence[str | Path] = (".",)
+    paths: Sequence[str | Path] = HERE
     text: str | bytes | None = None
     """It stands in for the contents of the one path, which need not exist."""
     lines: tuple[int, int] | None = None

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from reflect_lsp.app.languages import known_in
 from reflect_lsp.app.project import Projects
-from reflect_lsp.app.request import selected
+from reflect_lsp.app.request import HERE, selected
 from reflect_lsp.findings import Failure, Report, Reviewed, Skipped
 from reflect_lsp.jobs import Target
 from reflect_lsp.repo.file_kinds import CREDENTIALS, holds_credentials, is_prose, why_never_read
 from reflect_lsp.repo.work_tree import without_foreign
+from reflect_lsp.report import counted
 from reflect_lsp.settings import BY_NAME, STUB, has_tools, known_for
 from reflect_lsp.settings.places import find_repository
 from reflect_lsp.text import UnreadableError, listed
@@ -44,7 +45,7 @@ class Selection:
         assert change is not None
         head, files = change.head, await self._listed(change.moves)
         others = {*change.moves, *self._projects.untracked_folders}.difference(files, self._request.places)
-        for path in sorted(filter(head.exists, filter(self._answers_for, others))):
+        for path in sorted(filter(head.exists, set(map(self._entry, filter(self._answers_for, others))))):
             if not head.leaves(path) and (reason := self._why_passed_over(path)):
                 self._skip(path, reason)
             else:
@@ -52,12 +53,23 @@ class Selection:
                 self._skip(path, "it is a link that leaves the project" if head.leaves(path) else _EXCLUDED)
         if excluded:
             self._note(f"Changed, but excluded from review: {listed(excluded)}")
-        self._due = sorted(filter(change.differs, filter(self._answers_for, change.moves)))
+        outside = [p for p in change.moves if not p.is_relative_to(self._request.places[0])]
+        if self._request.paths is HERE and (count := sum(map(change.differs, outside))):
+            self._note(
+                f"{counted(count, 'file')} changed outside this folder; name {head.top} to review it all"
+            )
+        self._due = sorted(
+            {self._entry(p) for p in change.moves if self._answers_for(p) and change.differs(p)}
+        )
         return list(filter(None, map(self._read, files)))
 
     def deleted(self) -> list[Path]:
         change = self._projects.change
         return [p for p in change.gone if p in change.moves and self._answers_for(p)] if change else []
+
+    def _entry(self, path: Path) -> Path:
+        """In a report, a folder of installed packages stands for all its files."""
+        return self._projects.foreign_around(path.parent) or path
 
     def _answers_for(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._request.places)) and self._in_shard(path)
@@ -163,8 +175,14 @@ class Selection:
     def _why_passed_over(self, path: Path) -> str | None:
         """Says why a walk passes over a file that nothing excludes."""
         head, change = self._projects.head_of(path.parent), self._projects.change
+        if self._projects.foreign_around(path):
+            return "it holds installed packages or a cache"
         if head.tree.is_folder(path):
-            return "it is a link to a folder" if path.is_symlink() else "it is a repository of its own"
+            if path.is_symlink():
+                return "it is a link to a folder"
+            # A submodule that is not checked out is an empty folder.
+            is_repository = head.exists(path / ".git") or not head.tree.children(path)
+            return "it is a repository of its own" if is_repository else "a folder has taken its place"
         if (grammar := head.grammar_of(path)) is None:
             return why_never_read(path) or _SWITCHED_OFF.format(known_in(path, head.tree).name)
         if not has_tools(grammar.name) and path.is_symlink() and not path.exists():

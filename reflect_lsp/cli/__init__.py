@@ -1,8 +1,10 @@
 """Defines the command line. Each command is imported only when it runs, which keeps start-up short."""
 
 import contextlib
+import errno
 import gc
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,8 +13,6 @@ from typing import Any
 
 import click
 
-from reflect_lsp.findings import UsageError
-from reflect_lsp.text import inert
 from reflect_lsp.version import VERSION
 
 CLEAN, FINDINGS, USAGE, INCOMPLETE = 0, 1, 2, 3
@@ -41,6 +41,34 @@ def importing() -> Iterator[None]:
         gc.enable()
 
 
+@contextlib.contextmanager
+def _holding_signals() -> Iterator[None]:
+    """Ctrl-C and SIGTERM take effect only at its end."""
+    held = []
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            stack.callback(signal.signal, number, signal.signal(number, lambda *caught: held.append(caught)))
+        yield
+    if held:
+        raise KeyboardInterrupt
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    """Gives the message and the exit code for an error that no command has dealt with."""
+    from reflect_lsp.findings import UsageError
+    from reflect_lsp.text import inert
+
+    if isinstance(error, UsageError) or getattr(error, "errno", None) == errno.ENAMETOOLONG:
+        return f"Error: {inert(str(error))}", USAGE
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return "Error: the working directory is deleted; change to one that exists", USAGE
+    if os.environ.get("REFLECT_DEBUG"):
+        traceback.print_exception(error)
+    return f"error: a fault in reflect-lsp: {error!r}; REFLECT_DEBUG=1 shows where", INCOMPLETE
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*_MODULES, *self.commands]
@@ -54,15 +82,10 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("error: cancelled", err=True)
             ctx.exit(INCOMPLETE)
-        except UsageError as error:
-            click.echo(f"Error: {inert(str(error))}", err=True)
-            ctx.exit(USAGE)
         except Exception as error:
-            if os.environ.get("REFLECT_DEBUG"):
-                traceback.print_exception(error)
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            click.echo(f"error: a fault in reflect-lsp: {cause!r}; REFLECT_DEBUG=1 shows where", err=True)
-            ctx.exit(INCOMPLETE)
+            message, code = _explained(error.exceptions[0] if isinstance(error, ExceptionGroup) else error)
+            click.echo(message, err=True)
+            ctx.exit(code)
         finally:
             # The process is about to end, so the collection that Python makes then has nothing to gain.
             gc.freeze()
@@ -70,6 +93,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return super().get_command(ctx, cmd_name)
+        if cmd_name == "review":
+            # It lets them through once no earlier run's report can pass for its own.
+            ctx.obj = ctx.with_resource(contextlib.ExitStack())
+            ctx.obj.enter_context(_holding_signals())
         with importing():
             module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")

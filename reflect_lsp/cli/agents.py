@@ -19,7 +19,7 @@ from reflect_lsp.mcp import texts
 from reflect_lsp.processes import ToolError
 from reflect_lsp.report import Summary
 from reflect_lsp.settings.loading import Flags
-from reflect_lsp.settings.places import absolute, holds_home
+from reflect_lsp.settings.places import absolute, find_repository, holds_home
 from reflect_lsp.store.database import cache_key
 from reflect_lsp.text import inert
 
@@ -71,7 +71,9 @@ def hook_command(diff: str, **settings: Any) -> None:
     except (ValueError, AttributeError):
         raise click.ClickException("standard input is not a hook's event, which is a JSON object") from None
     try:
-        os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or ".")
+        # The agent may stand in any folder of its repository. A home folder is no checkout.
+        top = find_repository(absolute("."))
+        os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or (top if top and not holds_home(top) else "."))
         request = Request(diff=diff, suggest=True, most_fixes=texts.MOST_FIXES, settings=Flags(settings))
         sys.exit(run_interruptibly(_review_turn(request, is_again)))
     except (UsageError, ToolError, OSError) as error:

@@ -1,7 +1,6 @@
 """Defines `review`, with the further reports that it writes to files, and `refine`."""
 
 import asyncio
-import contextlib
 import os
 import re
 import sys
@@ -14,17 +13,17 @@ import click
 
 from reflect_lsp.app.batch import Batch
 from reflect_lsp.app.languages import is_source
-from reflect_lsp.app.request import Request, Shard
+from reflect_lsp.app.request import HERE, Request, Shard
 from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.findings import SEVERITIES, Estimate, Failure, Report, UsageError
 from reflect_lsp.model.agent_programs import offer
-from reflect_lsp.repo import WorkTree
 from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render, shown_path
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.report.escaping import as_json, for_logs
 from reflect_lsp.report.text import failure_lines
+from reflect_lsp.settings.files import text_of_file
 from reflect_lsp.settings.loading import Flags
 from reflect_lsp.settings.places import absolute
 from reflect_lsp.store import dismissals
@@ -66,11 +65,14 @@ def review_command(printed: str, output: Sequence[str], fail_unverified: bool, *
     if options["dry_run"] and (output or printed not in ("text", "json")):
         raise UsageError("a dry run prints text or json, and writes no report: it would look clean")
     outputs = _outputs(output, options["paths"])
+    # However this run ends, a later step must not upload an earlier run's report.
+    earlier = {path: name for path, name in outputs.items() if os.path.exists(path) and not _is_stream(path)}
+    _write(earlier, Summary(Report(failures=(Failure(None, "review", "it did not finish"),))))
+    click.get_current_context().obj.close()
     try:
         request = _request(**options)
         batch, report = run_batch(request)
     except UsageError as error:
-        # A later step would otherwise upload an earlier run's report.
         _write(outputs, Summary(Report(failures=(Failure(None, "review", str(error), "usage"),))))
         raise
     if not any(project.settings.model for project in batch.projects.opened.values()) and (how := offer()):
@@ -113,7 +115,7 @@ def _request(paths: Sequence[str], stdin_filename: str | None, shard: str | None
         # Enough to be over the limit in any encoding, without reading an endless stream.
         most = MAX_FILE_BYTES + 1 if paths[0].lower().endswith(".ipynb") else 4 * MAX_BYTES
         asked["text"] = sys.stdin.buffer.read(most)
-    return Request(paths or ["."], settings=Flags(options), **asked)
+    return Request(paths or HERE, settings=Flags(options), **asked)
 
 
 def _dry_run(printed: str, run: Report, estimate: Estimate) -> str:
@@ -152,19 +154,14 @@ def _why_unwritable(path: Path, reviewed: Sequence[str]) -> str | None:
     nearest = next(parent for parent in path.parents or [path] if os.path.exists(parent))
     if os.path.isdir(path):
         return "it is a folder"
-    if is_source(path) or _is_script(path) or absolute(path) in map(absolute, reviewed):
+    is_script = not os.path.islink(path) and text_of_file(path).startswith("#!")
+    if is_source(path) or is_script or absolute(path) in map(absolute, reviewed):
         return "it is source code, and a report would replace it"
     if path.suffix.lower() == ".toml" or absolute(path).match(str(dismissals.FILE)):
         return "it holds settings, and a report would replace it"
     if not os.path.exists(path) and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         return f"{nearest} is not a folder that can be written"
     return None
-
-
-def _is_script(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return not path.is_symlink() and not _is_stream(path) and WorkTree(path.parent).read(path, 2) == b"#!"
-    return False
 
 
 def _is_stream(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ def run_interruptibly(work: Coroutine[Any, Any, T], interrupt: asyncio.Event | N
 
     For work that watches an `interrupt`, they only set that.
     """
+    # asyncio warns when a child that we kill has just ended by itself.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
     with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
         loop = runner.get_loop()
         task = loop.create_task(work)

@@ -171,6 +171,8 @@ def has_proof(finding: Finding) -> bool:
 async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
     """Where running is allowed, the new test has been seen to fail as the witness does."""
     snapshot, witness = finding.snapshot, finding.witness or ""
+    if finding.failing and not has_proof(finding):
+        return Declined("{} holds it already, as {}".format(*finding.failing[0]))
     if not has_proof(finding):
         return Declined("only a reproduced finding in a saved file, with a witness, has a proof to keep")
     if finding.proof:
@@ -214,10 +216,8 @@ async def keep_proofs(
     context: Context, job: Job, findings: Sequence[Finding], on_written: Callable[[Patch, Report], None]
 ) -> Report:
     """Writes the proofs of some findings. The report says what was not kept, and why."""
-    if not context.settings.run:
-        return Report(notes=("No proof is kept, because only a run reproduces a finding; add --run",))
     notes, failures = [], []
-    for finding in filter(has_proof, findings):
+    for finding in (finding for finding in findings if has_proof(finding) or finding.failing):
         place = finding.position.in_file(context.name_of(finding.snapshot) or "")
         try:
             async with within_deadline(job.budget):

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reflect_lsp.processes import Finished, ToolError, run
 from reflect_lsp.settings.places import find_repository
@@ -80,9 +80,9 @@ class Repository:
         """Returns git's output, which is empty when the answer is no."""
         return os.fsdecode((await self.git(*arguments, ok=(0, 1))).output).strip()
 
-    async def _records(self, *arguments: str, stdin: bytes = b"", ok: Sequence[int] = (0,)) -> list[str]:
+    async def _records(self, *arguments: str, **options: Any) -> list[str]:
         """Splits the output of a command that is given `-z`."""
-        return os.fsdecode((await self.git(*arguments, stdin=stdin, ok=ok)).output).split("\0")[:-1]
+        return os.fsdecode((await self.git(*arguments, **options)).output).split("\0")[:-1]
 
     async def files(self, folder: Path) -> list[str]:
         """Lists the tracked files, and the untracked ones that are not ignored."""
@@ -121,7 +121,10 @@ class Repository:
     def _start_reader(self) -> Popen[bytes]:
         command, env = _invocation(("cat-file", "--batch"), ())
         try:
-            reader = Popen(command, cwd=self.top, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+            # A terminal sends Ctrl-C to our whole group, and a read would fail before the work is cancelled.
+            reader = Popen(
+                command, cwd=self.top, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, process_group=0
+            )
         except OSError as error:
             raise ToolError(f"git could not be started: {error.strerror}") from None
         timer = threading.Timer(_READER_SECONDS, self._retire, [reader])
@@ -221,10 +224,6 @@ class Repository:
         options = ("--stdin", "-rz", "--no-commit-id", "--no-renames", "--name-only", "--diff-filter=D")
         return [self.top / name for name in await self._records("diff-tree", *options, stdin=listed.output)]
 
-    async def empty_tree(self) -> str:
-        """Stands in for the base of a first commit. Its id depends on the repository's hash."""
-        return await self.text("hash-object", "-t", "tree", "--stdin")
-
     async def is_shallow(self) -> bool:
         return await self.text("rev-parse", "--is-shallow-repository") == "true"
 
@@ -232,13 +231,10 @@ class Repository:
         """Lists the tracked files that may differ from a commit, deleted ones too, each with its path there."""
         options = ("-z", "--name-status", "-M", "--ignore-submodules", *(["--cached"] if staged else []))
         config = await self._filters_off()
-        finished = await self.git("diff-index", *options, commit, "--", ok=(0, 128), config=config)
-        if finished.code and not re.search(rb"bad revision|ambiguous argument", finished.errors):
-            raise ToolError(f"git diff-index failed: {finished.complaint}")
-        words, found = iter(finished.output.split(b"\0")[:-1]), {}
+        words, found = iter(await self._records("diff-index", *options, commit, "--", config=config)), {}
         for status in words:
-            old = self.top / os.fsdecode(next(words))
-            found[self.top / os.fsdecode(next(words)) if status[:1] in b"RC" else old] = old
+            old = self.top / next(words)
+            found[self.top / next(words) if status[0] in "RC" else old] = old
         return found
 
     async def _filters_off(self) -> list[str]:

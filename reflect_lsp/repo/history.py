@@ -1,6 +1,7 @@
 """Opens a repository's versions, and works out the change between two of them."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from reflect_lsp.repo.git import Repository
 from reflect_lsp.repo.revision import GrammarSource, Revision
 from reflect_lsp.repo.stored_tree import INDEX, StoredTree
 from reflect_lsp.repo.work_tree import WorkTree
+from reflect_lsp.settings.places import absolute
 
 _DEEPEN = (
     "this clone is shallow: run `git fetch --unshallow`, or set `fetch-depth: 0` in actions/checkout, "
@@ -74,7 +76,8 @@ class History:
                     f"`{ref}` is behind `{upstream}`, on which this branch sits, so the change counts from there"
                 )
             commits, messages = [base], await repository.messages(base, _MOST_MESSAGES)
-        commits = commits or [await repository.empty_tree()]
+        # The empty tree stands in for the base of a first commit. Its id depends on the repository's hash.
+        commits = commits or [await repository.text("hash-object", "-t", "tree", "--stdin")]
         first, *others = [await self._since(head, commit, was_reviewed) for commit in commits]
         return replace(first, merged=tuple(others), messages=tuple(messages), notes=tuple(notes))
 
@@ -137,8 +140,12 @@ async def _submodule_commit(repository: Repository, head: Revision, path: Path) 
 
 
 async def _why_unknown(repository: Repository, ref: str) -> str:
-    if await repository.commit(f"origin/{ref}"):
-        return f"git knows no commit `{ref}`; did you mean `origin/{ref}`?"
+    other_trunk = re.sub(r"\b(main|master)\b", lambda name: "master" if name[0] == "main" else "main", ref)
+    for name in (f"origin/{ref}", other_trunk, f"origin/{other_trunk}"):
+        if await repository.commit(name):
+            return f"git knows no commit `{ref}`; did you mean `{name}`?"
+    if os.path.lexists(ref) and absolute(ref).is_relative_to(absolute(".")):
+        return f"--diff takes a ref, and `{ref}` is a path; did you mean `--diff HEAD {ref}`?"
     remote, _, branch = ref.partition("/")
     fetch = f"`git fetch {remote} {branch}:refs/remotes/{ref}`" if remote == "origin" else "`git fetch`"
     also = f", and {_DEEPEN}" if await repository.is_shallow() else ""

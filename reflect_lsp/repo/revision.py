@@ -134,10 +134,6 @@ class Revision:
                 paths.append(path)
         return paths
 
-    async def checked_files(self, folder: Path) -> list[Path]:
-        """Lists those of the files whose language has tools."""
-        return await self.files(folder, lambda grammar: has_tools(grammar.name))
-
     async def containing(self, folder: Path, text: str) -> list[Path]:
         """Lists the files and buffers under a folder that hold a literal text, in order."""
         wanted, buffers = to_utf8(text), [path for path in self.buffers if path.is_relative_to(folder)]
@@ -156,11 +152,8 @@ class Revision:
             saved = replace(self, buffers={})
             seen.code[folder] = {path: saved._searched(path) for path in map(seen.path_of, names)}
         unsaved = {path: one.data for path, one in self.buffers.items() if path.is_relative_to(folder)}
-        left, found = seen.code.get(folder, {}) | unsaved, []
-        for word in wanted:
-            for path in [p for p, data in left.items() if word in data and whole_words(data, [word])]:
-                found.append(path)
-                del left[path]
+        texts = (seen.code.get(folder, {}) | unsaved).items()
+        found = {p for word in wanted for p, data in texts if word in data and whole_words(data, [word])}
         return sorted(p for p in found if (grammar := self.grammar_of(p)) and has_tools(grammar.name))
 
     async def _names(self, folder: Path) -> list[str]:

@@ -95,7 +95,7 @@ class StoredTree:
     async def load(cls, repository: Repository, commit: str) -> Self:
         tree = cls(repository, commit)
         _, ignored = await together(tree._add(repository, commit), repository.untracked(ignored=True))
-        tree._borrowed.update(path for path in ignored if not tree._holds(path))
+        tree.borrow(ignored)
         return tree
 
     @classmethod
@@ -112,11 +112,13 @@ class StoredTree:
         for path, raw in contents.items():
             if raw is not None:
                 tree._keep(str(path), raw, "100755" if os.access(path, os.X_OK) else "100644")
-        ignored = await repository.untracked(ignored=True) if os.path.exists(top / ".git") else []
-        tree._borrowed.update(path for path in ignored if not tree._holds(path))
+        tree.borrow(await repository.untracked(ignored=True) if os.path.exists(top / ".git") else [])
         # What is found out about a base is cached under its commit, so this names all that the tree holds.
         tree.commit, tree._deleted = tree.deep_stamp(top), []
         return tree
+
+    def borrow(self, paths: Iterable[Path]) -> None:
+        self._borrowed.update(path for path in paths if not self._holds(path))
 
     def _keep(self, name: str, raw: bytes, mode: str) -> None:
         self.blobs[name] = Entry(self._repository, name, mode, digest(raw), content=raw)

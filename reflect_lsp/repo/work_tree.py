@@ -6,14 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo.git import Repository
 from reflect_lsp.settings.files import text_of_file
-from reflect_lsp.settings.places import find_repository
+from reflect_lsp.settings.places import absolute, find_repository
 from reflect_lsp.store.database import digest
 
 FOREIGN_NAMES = frozenset({".git", ".hg", ".tox", ".nox", "__pycache__", "node_modules", "site-packages"})
@@ -41,9 +43,30 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
     return lambda name: spec.check_file(name).include
 
 
-def typed_matcher(patterns: Iterable[str]) -> Callable[[str], bool | None]:
-    """Compiles the patterns of settings, where stray spaces, `./` and Windows's slashes are meant as they look."""
-    return matcher(re.sub(r"^(!?)\./", r"\1/", pattern.strip().replace("\\", "/")) for pattern in patterns)
+def typed_matcher(patterns: Iterable[str], top: Path | None = None) -> Callable[[str], bool | None]:
+    """Compiles the patterns of settings, where stray spaces, `./` and Windows's slashes are meant as they look.
+
+    So are absolute paths and `~`, given the `top` from which names count.
+    """
+    lines = []
+    for pattern in (pattern.strip().replace("\\", "/") for pattern in patterns):
+        lines.append(re.sub(r"^(!?)\./", r"\1/", pattern))
+        if top and (rest := _under(top, pattern.removeprefix("!"))):
+            lines.append("!" * pattern.startswith("!") + rest)
+    return matcher(lines)
+
+
+def _under(top: Path, pattern: str) -> str | None:
+    """Returns the pattern for what an absolute one names under a folder, which may be all of it."""
+    if "\0" in pattern or not os.path.isabs(expanded := os.path.expanduser(pattern)):
+        return None
+    parts = absolute(expanded).parts
+    # git's `/tmp/*` starts at the top, even of a project that lies in /tmp.
+    if expanded == pattern and not (len(parts) > 2 and Path(*parts).is_relative_to(Path(*top.parts[:3]))):
+        return None
+    above = list(zip(takewhile(lambda part: part != "**", parts), top.parts, strict=False))
+    is_reached = all(part == folder or fnmatch(folder, part) for part, folder in above)
+    return "/" + "/".join(parts[len(above) :] or ["**"]) if is_reached else None
 
 
 def _ignore_files(top: Path) -> Callable[[Path, bool], bool]:

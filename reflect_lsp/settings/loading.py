@@ -97,6 +97,11 @@ def load_settings(
         if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
+    endpoint = [
+        name for name in ("base_url", "api_key") if (user | environment | given).get(name, "").strip()
+    ]
+    if endpoint and not settings.model and settings.provider == "openai":
+        notes.append(f"No model is asked: {origins[endpoint[0]]} is set, but {VARIABLES['model']} is not")
     conflicts = _conflicts(root, settings, user | given)
     problems += (wrong_setting(None, f"settings: {text}") for text in conflicts)
     folders = (Path(name).expanduser().resolve() for name in settings.run_folders if _rooted(name))
@@ -175,7 +180,7 @@ def _conflicts(root: Path, settings: Settings, chosen: Mapping[str, Any]) -> lis
     found = [f"`run-folders` needs absolute paths, not {f!r}" for f in settings.run_folders if not _rooted(f)]
     for name in ("python", "tsc", "gopls"):
         program = getattr(settings, name)
-        if program and not (os.path.exists(root / Path(program).expanduser()) or which(program)):
+        if program and not (os.path.exists(root / os.path.expanduser(program)) or which(program)):
             found.append(f"`{name}` names {program}, which does not exist")
     if not settings.model:
         if settings.provider == "anthropic":

@@ -12,7 +12,7 @@ PROJECT_MARKS = ("pyproject.toml", ".git", ".reflect")
 
 def _home() -> Path | None:
     home = os.environ.get("REFLECT_HOME")
-    return Path(home).expanduser().absolute() if home else None
+    return Path(os.path.expanduser(home)).absolute() if home else None
 
 
 def config_file() -> Path:

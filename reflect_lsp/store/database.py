@@ -190,11 +190,9 @@ def from_json(value: object, kind: type[T]) -> T:
     """Makes a value of a type from what JSON holds of it. Raises ValueError where the two do not fit."""
     import msgspec
 
-    return msgspec.convert(value, kind, strict=False, dec_hook=_path)
-
-
-def _path(kind: type, value: Any) -> object:
-    return Path(value) if kind is Path else value
+    return msgspec.convert(
+        value, kind, strict=False, dec_hook=lambda to, raw: Path(raw) if to is Path else raw
+    )
 
 
 class Memo:

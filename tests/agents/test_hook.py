@@ -81,3 +81,10 @@ def test_the_output_is_capped_with_the_worst_first(shop):
 def test_a_wrong_set_up_tells_the_user_and_makes_no_loop(shop, flags, event, words):
     run = shop.cli("hook", *flags, stdin=event)
     assert run.code == 1 and words in run.err
+
+
+def test_from_a_subfolder_the_whole_change_is_reviewed(shop, monkeypatch):
+    monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
+    shop.write("new.py", BUG)
+    monkeypatch.chdir(shop.write("sub/a.py", "").parent)
+    assert "new.py:1" in stop(shop).err

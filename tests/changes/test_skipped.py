@@ -217,3 +217,42 @@ def test_a_script_with_no_suffix_is_known_by_its_first_line(project):
         {"manage": "#!/usr/bin/env python3\n" + CART, "tool": CART, "Caddyfile": "example.org {\n}\n"},
     )
     assert found(project.review("manage", "tool", "Caddyfile")) == [("manage", MUTABLE), ("tool", MUTABLE)]
+
+
+@pytest.mark.parametrize("flags", [DIFF, STAGED])
+def test_installed_packages_are_one_entry_and_the_model_hears_of_none(branch, model, flags):
+    project = branch({"shop/cart.py": CART})
+    installed = [
+        "tools/pyvenv.cfg",
+        "tools/bin/run.py",
+        "tools/lib/site-packages/test_x.py",
+        "node_modules/x/a.js",
+    ]
+    write(project, {**dict.fromkeys(installed, "x = 1\n"), "shop/tax.py": "def rate():\n    return 1\n"})
+    if flags is STAGED:
+        project.git("add", "--all")
+    report, reason = project.review(*flags).json, "it holds installed packages or a cache"
+    assert report["skipped"] == [{"path": path, "reason": reason} for path in ("node_modules", "tools")]
+    (request,) = model.requests
+    assert "shop/tax.py: added" in request.user
+    assert not any(name in request.user for name in installed)
+    assert [file["path"] for file in project.review(*flags, "tools/bin").json["reviewed"]] == [
+        "tools/bin/run.py"
+    ]
+
+
+def test_a_file_that_became_a_folder_is_no_repository(branch):
+    project = branch({"config": "a\n"})
+    (project.root / "config").unlink()
+    project.write("config/a.py", "x = 1\n")
+    assert project.review(*DIFF).json["skipped"] == [
+        {"path": "config", "reason": "a folder has taken its place"}
+    ]
+
+
+def test_changes_outside_the_current_folder_are_counted_unless_a_path_is_named(branch, monkeypatch):
+    project = branch({"a.py": "", "touched.py": "", "sub/b.py": ""})
+    write(project, {"a.py": "x = 1\n", "touched.py": "", "new.py": "", "node_modules/x/a.js": ""})
+    monkeypatch.chdir("sub")
+    note = f"2 files changed outside this folder; name {project.root} to review it all"
+    assert (project.review(*DIFF).json["notes"], project.review(*DIFF, ".").json["notes"]) == ([note], [])

@@ -105,8 +105,7 @@ def test_a_changed_file_that_is_passed_over_is_named(branch):
     project.write("old/a.py", NEW_BUG)
     project.write("hidden/pyvenv.cfg", "")
     project.write("hidden/b.py", NEW_BUG)
-    assert (
-        notes(project.review(*GUARDED))
-        == "Changed, but excluded from review: hidden/b.py, hidden/pyvenv.cfg, old/a.py"
-    )
+    run = project.review(*GUARDED)
+    assert notes(run) == "Changed, but excluded from review: old/a.py"
+    assert [file["path"] for file in run.json["skipped"]] == ["hidden", "old/a.py"]
     assert (project.review("old/a.py").code, project.review("old/a.py", "--force-exclude").code) == (1, 0)

@@ -121,7 +121,7 @@ def test_a_fork_gets_the_tools_and_is_told_so(runner, model):
         "Review", fork=True, provider="anthropic", paths="a.py\n\nvenv.py\n", arguments="--fail-on never"
     )
     assert (finished.returncode, model.requests) == (0, []), finished.stderr
-    assert "only the tools review it" in runner.summary
+    assert "only the tools review it" in runner.summary and "REFLECT_MODEL" not in runner.summary
     assert "1 new finding" in runner.summary
 
 

@@ -309,3 +309,11 @@ def test_standard_input_stands_in_for_a_file(branch):
     assert len(found(review("-", "--stdin-filename", "shop/new/b.py"))) == len(found(review("-"))) == 2
     assert found(review("-", stdin="# coding: latin-1\nx = 'é'\n".encode("latin-1"))) == []
     assert review("-", stdin=b"\xff\xfe").code == 3
+
+
+@pytest.mark.parametrize(("ref", "meant"), [("main", "master"), ("a.py", "--diff HEAD a.py")])
+def test_a_base_that_is_missing_gets_the_likely_one(branch, ref, meant):
+    project = branch({"a.py": ""})
+    project.git("branch", "--move", "main", "master")
+    run = project.review("--diff", ref)
+    assert run.code == 2 and run.err.endswith(f"did you mean `{meant}`?\n")

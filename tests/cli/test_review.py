@@ -1,6 +1,8 @@
 """`reflect-lsp review`: its output, its exit codes, odd input, and writing fixes."""
 
 import contextlib
+import importlib
+import json
 import os
 import pty
 import signal
@@ -11,6 +13,7 @@ import psutil
 import pytest
 
 import reflect_lsp
+from reflect_lsp.repo.git import Repository
 from tests.support.model import claim, revision
 from tests.support.projects import COMMAND
 
@@ -274,3 +277,43 @@ def test_an_interrupt_before_the_work_starts_is_not_mistaken_for_findings(projec
 
     monkeypatch.setattr("reflect_lsp.cli.import_module", interrupted)
     assert project.cli("review").code == 3
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_start_up_leaves_no_earlier_report(project, monkeypatch, number):
+    def interrupted(name):
+        signal.raise_signal(number)
+        return importlib.import_module(name)
+
+    monkeypatch.setattr("reflect_lsp.cli.import_module", interrupted)
+    project.write("out.json", '{"status": "complete"}')
+    run = project.review("--output", "json=out.json")
+    assert (run.code, run.err) == (3, "error: cancelled\n")
+    assert json.loads(project.read("out.json"))["status"] == "incomplete"
+
+
+def test_ctrl_c_does_not_reach_the_git_that_reads_blobs(project):
+    project.commit()
+    with Repository(project.root)._start_reader() as reader:
+        assert os.getpgid(reader.pid) != os.getpgid(0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["review", "--python", "~nouser/x"], "does not exist"),
+        (["review", "a" * 300 + ".py"], "too long"),
+        (["review", "--diff", "HEAD", "a" * 300 + "/a.py"], "too long"),
+    ],
+)
+def test_a_path_that_cannot_exist_is_a_usage_error(project, arguments, words):
+    project.write("a.py", "import os\n")
+    project.commit()
+    run = project.cli(*arguments)
+    assert run.code == 2 and words in run.err
+
+
+def test_a_deleted_working_directory_is_a_usage_error(project):
+    project.root.rmdir()
+    run = project.review()
+    assert run.code == 2 and "working directory is deleted" in run.err

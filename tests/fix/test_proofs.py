@@ -207,7 +207,9 @@ def test_the_flag_keeps_a_models_witness_and_its_test_file_as_tests_that_pass_on
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout
 
     assert "2 failed" in outcome()
-    again = shop.review("--run", "--no-sandbox").json["findings"]
+    second = shop.review("--run", "--no-sandbox", "--keep-proof").json
+    assert sum("holds it already" in note for note in second["notes"]) == 2
+    again = second["findings"]
     assert [(finding["symbol"], finding["rule"]) for finding in again] == [
         ("total", "failing-test"),
         ("last", "failing-test"),
@@ -222,4 +224,6 @@ def test_the_flag_keeps_a_models_witness_and_its_test_file_as_tests_that_pass_on
 
 def test_the_flag_says_when_it_can_do_nothing(shop):
     assert "add --run" in reflect_lsp.review(keep_proof=True).notes[0]
+    shop.commit()
+    assert "add --run" in shop.cli("review", "--keep-proof", "--diff", "HEAD").out
     assert shop.review("--keep-proof", "--dry-run").code == 2

@@ -190,3 +190,41 @@ def test_advice_names_the_flag(project, model, command):
     project.write("a.py", "def f(): return 1\n")
     run = project.cli(*command, "--max-tokens", "10")
     assert "ran out (`--max-tokens`)" in run.out + run.err
+
+
+@pytest.mark.parametrize(
+    ("patterns", "sent"),
+    [
+        (["{root}/db/private.py"], "public"),
+        (["{link}/db/private.py"], "public"),
+        (["~/project/db/pri*"], "public"),
+        (["~/*/db/private.py"], "public"),
+        (["~/**/private.py"], "public"),
+        (["{root}/db/*", "!{root}/db/public.py"], "public"),
+        (["{root}/"], ""),
+        (["~"], ""),
+        (["/db/private.py"], "public"),
+        (["/{first}/", "/{first}/*", "~/other/db/", "~nouser/db", "~$*", "/\\u0000"], "private public"),
+    ],
+)
+def test_exclude_takes_absolute_paths(project, model, tmp_path, monkeypatch, patterns, sent):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "link").symlink_to(project.root)
+    names = {"root": project.root, "link": tmp_path / "link", "first": project.root.parts[1]}
+    user_settings("exclude = [{}]".format(", ".join(f'"{one.format(**names)}"' for one in patterns)))
+    for name in ("private", "public"):
+        project.write(f"db/{name}.py", f"def {name}_rate(): return 1\n")
+    assert project.review().code == 0
+    asked = "".join(request.user for request in model.requests)
+    assert [name for name in ("private", "public") if f"{name}_rate" in asked] == sent.split()
+
+
+@pytest.mark.parametrize(
+    "variable", ["REFLECT_BASE_URL", "REFLECT_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL"]
+)
+def test_an_endpoint_of_ours_without_a_model_gets_a_note(project, monkeypatch, variable):
+    monkeypatch.setenv("REFLECT_MODEL", "")
+    monkeypatch.setenv(variable, "unused")
+    project.write("a.py", "")
+    run, note = project.review(), f"No model is asked: {variable} is set, but REFLECT_MODEL is not"
+    assert (run.code, run.json["notes"]) == (0, [note] if variable.startswith("REFLECT") else [])

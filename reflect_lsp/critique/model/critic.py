@@ -16,6 +16,7 @@ from reflect_lsp.critique.tools import TOOLS
 from reflect_lsp.findings import SYNTAX_ERROR, Estimate, Failure, Finding, Report, Reviewed, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.model.budget import estimate_tokens
+from reflect_lsp.repo.work_tree import without_foreign
 
 _LONGEST_UNIT = 100_000
 _FOR_UNITS = 0.85
@@ -206,7 +207,9 @@ class _Planner:
         """Says what became of each changed file that the model may know of."""
         change, sendable, found = self._scope.change, self._scope.sendable, {}
         assert change.base is not None
-        for path in await sendable(sorted(filter(change.differs, change.moves))):
+        for path in await sendable(
+            sorted(filter(change.differs, without_foreign(change.moves, change.head.top)))
+        ):
             old, state = change.moves[path], "edited" if change.head.exists(path) else "deleted"
             if old != path and await sendable([old]):
                 state = f"renamed from {self._scope.name_of(old)}"

@@ -25,7 +25,7 @@ _VERSION_NAME = re.compile(r"\w[\w.+-]*")
 def find_environment(root: Path, configured: str | None = None) -> Path | None:
     """Returns the prefix of the configured interpreter, or else of the one that the project's own tool would use."""
     if configured:
-        path = root / Path(configured).expanduser()
+        path = root / os.path.expanduser(configured)
         if not path.exists() and (on_path := shutil.which(configured)):
             path = Path(on_path)
         if path.is_dir():

@@ -168,7 +168,7 @@ class ServerToolchain(LspToolchain):
     def _chosen(self, setting: str) -> Path:
         """Finds the program that the user named, by its path or by its name on PATH."""
         is_bare = Path(setting).name == setting
-        found = self._on_path(setting) if is_bare else [self._setup.root / Path(setting).expanduser()]
+        found = self._on_path(setting) if is_bare else [self._setup.root / os.path.expanduser(setting)]
         if not found:
             raise NoServerError(f"{setting} is not on PATH")
         if not (os.path.isabs(os.path.expanduser(setting)) or self._may_run(found[0])):

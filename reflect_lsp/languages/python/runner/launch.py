@@ -56,7 +56,7 @@ class Interpreter:
 
 def find_interpreter(root: Path, configured: str | None) -> Interpreter:
     prefix = Path(os.path.abspath(environment_or_ours(root, configured)))
-    named = Path(configured).expanduser() if configured else None
+    named = Path(os.path.expanduser(configured)) if configured else None
     programs = [prefix / name for name in _PROGRAMS]
     if named and not (root / named).is_dir():
         programs = [Path(os.path.abspath(root / named)), prefix / "bin" / named.name]
