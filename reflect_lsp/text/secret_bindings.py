@@ -57,6 +57,9 @@ _PSEUDO_CLASS = re.compile(
     r"(?:-[a-z]+){0,3}(?=[ ,.:(>{])(?=[^\n;]{0,200}?(?:\{|,\r?\n))"
 )
 """Matches in a CSS selector, which a rule or another selector follows."""
+_BINDS_IN_TAG = re.compile(r"""<[A-Za-z](?:"[^"]*"|[^<>"])*\s(?:(?:v-bind|v-model)?:|\[)[\w-]+$""")
+"""Matches up to the end of an attribute's name whose value Vue or Angular reads as code."""
+_MEMBER = re.compile(r'\]?="\$?[A-Za-z_]+(?:\??\.[A-Za-z_]+)+"')
 _DIRECTIVE = re.compile(r"(?i)[ \t]*(?:ENV|ARG|setx?(?: -\w+)?|setenv|machine .*|login \S+|)[ \t]*")
 
 _CLOSED = re.compile(r"""\w\w'(?=\w)|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|\\.""")
@@ -135,7 +138,9 @@ class Bindings:
         # In prose and in headings, the words of a name stand apart.
         spaced = re.search(r"(?i)\b(?:api|access|secret|license) $", before)
         suspicion = suspicion_of(spaced[0] + name if spaced else name)
-        if not suspicion:
+        member = _MEMBER.match(text, end)
+        is_code = member and suspicion_of(member[0]) and _BINDS_IN_TAG.search(text, max(end - 400, 0), end)
+        if not suspicion or is_code:
             return
         if found := _PAIRS.match(text, end) or _ASSIGNS.match(text, end):
             is_no_key = ":" in found[0] and re.search(r"""\? ["']?$|\bcase ["']?$|/$""", before)

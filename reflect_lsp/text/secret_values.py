@@ -64,6 +64,7 @@ _ADDRESS = re.compile(
     r"[\w+:]+://.*|(?:~|\.{0,2})(?:/[a-z_.:-][\w.:-]*)+/?|[\w./-]+\.(?:pem|key|crt|json|txt|ya?ml|html|env|p12|jks)"
     r"|[a-z0-9.+_-]+[@.][a-z0-9.-]*\b(?:com|org|net|io|local|internal)(?::\d+)?"
     r"|(?:[\w@/-]+[@:])?[\^~<>=v]*\d+(?:\.[\dx]+)+\S{0,12}|sha\d+[-:].*|.*\]\(http.*"
+    r"""|(?:input|meta)?\[(?:name|type|id|autocomplete)=\\?["']?[A-Za-z_-]+\\?["']?\]"""  # A selector of CSS
 )
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]*(?:_+[A-Z0-9]+)+")
 _SENTENCE = re.compile(
@@ -133,7 +134,7 @@ def is_secret(value: str, suspicion: Suspicion, name: str = "") -> bool:
     if _VARIABLE.fullmatch(value):
         return False
     if suspicion == Suspicion.PASSWORD:
-        is_capitalized = value == value.capitalize()
+        is_capitalized = (bare := value.lstrip("'\"`")) == bare.capitalize()
         is_worded = is_capitalized or not value.isascii() or re.fullmatch(r"[A-Z]+-[A-Za-z]+", value)
         is_label = is_worded and not re.search(r"[0-9!@#$%&*]", value)
         return not is_label and not set(words_of(value)) <= set(words_of(name))

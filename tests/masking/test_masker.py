@@ -55,6 +55,10 @@ def test_each_secret_is_masked_and_each_line_stays_in_its_place(name, newline):
         '<span class={[\n  "text-primary-900-50-token text-2xl font-bold",\n  isWide && "w-full"\n]}>',
         "<p className={`w-[3px] ${cn({ wide })} bg-surface-token text-2xl`}>",
         '<p class="{% if wide %}w-full{% endif %} login-password col-md-12">',
+        '<Login v-if="a > b" :password="form.password"\n  v-model:secret="user.secret" :api-key="env.apiKey">',
+        '<app-login [password]="form.password" v-bind:passphrase="key.passphrase" />',
+        """const password = document.querySelector('input[name="password"]').value;""",
+        """password = page.locator("[type=password]")\nsecret = $("input[name=\\"secret\\"]")""",
         ".password:focus-within {\n  color: red;\n}",
         "#password:focus,\ninput[type=password]:user-invalid > p,\n.api-key:not(:empty) {}",
         'ALPHABET = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"',
@@ -97,6 +101,27 @@ def test_a_password_that_only_resembles_a_selector_is_masked(rest):
     ],
 )
 def test_a_secret_in_or_beside_an_expression_for_classes_is_masked(text):
+    assert "otter" not in masked(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<Login password="otter.password" />',
+        '<Login db:password="otter.password" />',
+        '<Login :password="otter" />',
+        '<Login :password="otter.tundra" />',
+        '<Login :password="otter42.password" />',
+        """<Login :password="'otter.password'" />""",
+        """<Login :password="'otter'" />""",
+        """<Login :password="form.password || 'otter-42'" />""",
+        '<b>Run</b> login :password="otter.password"',
+        """password = find('input[value="otter42"]')""",
+        """password = find('input[name="password"]').value || 'otter-42'""",
+        'password = "otter[name=x]"',
+    ],
+)
+def test_a_secret_that_resembles_a_binding_or_a_selector_is_masked(text):
     assert "otter" not in masked(text)
 
 
