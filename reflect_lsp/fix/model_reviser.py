@@ -59,7 +59,7 @@ class _RevisionReply(BaseModel):
 
     def model_post_init(self, _: Any) -> None:
         if not self.model_fields_set & {"edits", "new_files", "declined"}:
-            raise ValueError("give `edits`, or a reason in `declined`")
+            raise ValueError("has neither `edits` nor a reason in `declined`")
 
 
 REVISION = role("revision", _RevisionReply)

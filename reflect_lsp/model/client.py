@@ -291,7 +291,9 @@ class ModelClient:
         if status in (404, 405) or 300 <= status < 400:
             names = ("model", "reviser_model", "second_opinion_model")
             setting = next((name for name in names if getattr(self._settings, name) == model), "model")
-            return _halt(f"{said}; check {named(setting)} and {named('base_url')}", budget)
+            url = self._settings.base_url if self._settings.provider == "openai" else None
+            hint = ", which usually ends in /v1" if url and not re.search(r"\w/v\d", url) else ""
+            return _halt(f"{said}; check {named(setting)} and {named('base_url')}{hint}", budget)
         if status == UNREACHED:
             return _halt(f"cannot reach {self.host}: {words}", budget)
         if error.says(NAMES_EFFORT):

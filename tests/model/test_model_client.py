@@ -45,14 +45,34 @@ def test_a_malformed_reply_is_retried_twice_with_the_validation_error(project, m
     assert project.review().rules == ["logic"]
     complaints = [request.body["messages"][-1]["content"] for request in model.requests[1:]]
     assert "no complete JSON object" in complaints[0]
-    assert "findings.0.severity: Input should be 'critical', 'major' or 'minor'" in complaints[1]
+    assert "`findings.0.severity` should be 'critical', 'major' or 'minor'" in complaints[1]
 
 
-@pytest.mark.parametrize("reply", ["{}", "[]", "", '{"findings": null}', "<think>it never ends", "[" * 15000])
-def test_a_reply_that_stays_malformed_is_a_failure(project, model, reply):
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        ("{}", "it has no `findings`"),
+        ("[]", "it should be a JSON object"),
+        ('{"findings": null}', "`findings` should be a valid list"),
+        (TEXT.replace('"quote"', '"code"'), "`findings.0.quote` is missing"),
+        ("", "no complete JSON object with the key `findings`"),
+        ("<think>it never ends", "the reasoning never ended"),
+        pytest.param("[" * 15000, "no complete JSON object with the key `findings`", id="deep"),
+    ],
+)
+def test_a_reply_that_stays_malformed_is_a_failure(project, model, reply, problem):
     model.on("critique", reply)
-    assert "malformed 3 times" in failure_of(project.review())
+    assert failure_of(project.review()) == f"the reply was malformed 3 times: {problem}"
     assert len(model.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "hint"), [("", ", which usually ends in /v1"), ("/v1", ""), ("/v1beta/a", "")]
+)
+def test_a_404_hints_at_the_version_that_an_address_lacks(project, model, monkeypatch, path, hint):
+    monkeypatch.setenv("REFLECT_BASE_URL", model.url.removesuffix("/v1") + path)
+    model.on("critique", error(404, "Not Found"))
+    assert failure_of(project.review()).endswith(f"check REFLECT_MODEL and REFLECT_BASE_URL{hint}")
 
 
 def test_rejected_fields_are_stepped_down_and_remembered(project, model):

@@ -17,6 +17,7 @@ Schema = dict[str, Any]
 
 MOST_FINDINGS, MOST_LOOKUPS = 25, 12
 LOOKUP_KINDS = ("read", "old", "search", "list", "definition", "callers", "subclasses", "tests", "run")
+_PREDICATES = {"missing": "is missing", "model_type": "should be a JSON object"}
 
 
 def role(name: str, model: type[M]) -> Role[M]:
@@ -24,10 +25,16 @@ def role(name: str, model: type[M]) -> Role[M]:
         try:
             return model.model_validate(value)
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc'])) or 'reply'}: {e['msg']}" for e in error.errors()[:3])
+            problems = (_problem(e["loc"], e["type"], e["msg"]) for e in error.errors()[:3])
             raise ValueError("; ".join(problems)) from None
 
     return Role(name, schema_of(model), read)
+
+
+def _problem(path: tuple[int | str, ...], kind: str, message: str) -> str:
+    """Words one of pydantic's errors for the model and the user, with the field in place of its own subject."""
+    subject = f"`{'.'.join(map(str, path))}`" if path else "it"
+    return f"{subject} {_PREDICATES.get(kind) or message.removeprefix('Value ').partition(' ')[2]}"
 
 
 def schema_of(model: type[BaseModel]) -> Schema:
@@ -129,7 +136,7 @@ class Critique(BaseModel):
 
     def model_post_init(self, _: Any) -> None:
         if not self.gives_findings and not self.lookups:
-            raise ValueError("give `findings`")
+            raise ValueError("has no `findings`")
 
 
 class Citation(BaseModel):
@@ -146,7 +153,7 @@ class Verdict(BaseModel):
 
     def model_post_init(self, _: Any) -> None:
         if self.upheld is None and not (self.lookups or self.test):
-            raise ValueError("give `upheld`")
+            raise ValueError("has no `upheld`")
 
 
 CRITIQUE, VERDICT = role("critique", Critique), role("verdict", Verdict)
