@@ -1,7 +1,6 @@
 """Defines a critic, and the context that holds all that it may use."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -85,20 +84,13 @@ class Context:
 class Critic:
     name: str
     method: Method
-    """It decides the cost. An analysis is free and goes first; a run takes time, and an opinion tokens."""
+    """It marks its findings with this. An analysis is free and goes first; a run takes time, and an opinion tokens."""
     critique: Callable[[Context, Job], Reports]
     """It yields reports as they become ready. What could not be judged is a failure in one, not an exception."""
     requires: Callable[[Context], bool] = lambda context: True
 
-    async def reports(self, context: Context, job: Job) -> Reports:
-        method = self.method
-        async with aclosing(self.critique(context.with_buffers(job.snapshots), job)) as reports:
-            async for report in reports:
-                findings = (f if f.method == method else replace(f, method=method) for f in report.findings)
-                yield replace(report, findings=tuple(findings))
-
     async def report(self, context: Context, job: Job) -> Report:
-        return Report.merged([report async for report in self.reports(context, job)])
+        return Report.merged([one async for one in self.critique(context.with_buffers(job.snapshots), job)])
 
 
 def name_in(root: Path, path: Path) -> str:

@@ -7,8 +7,8 @@ import hashlib
 import itertools
 import json
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -49,18 +49,16 @@ def _former_keys(snapshot: Snapshot, head: Span) -> set[str]:
 
 def identified(findings: Iterable[Finding], name: str | None) -> list[Finding]:
     """Sorts one file's findings and gives them ids and node types. `name` is its path from the root."""
-    seen: Counter[tuple[str, str, str]] = Counter()
-    alike: Counter[tuple[str, str, str]] = Counter()
+    seen: dict[tuple[str, str, str], Iterator[int]] = defaultdict(itertools.count)
+    alike: dict[tuple[str, str, str], Iterator[int]] = defaultdict(itertools.count)
     named = []
     for finding in sorted(findings, key=lambda finding: (finding.span, finding.rule)):
         snapshot = finding.snapshot
         key = (finding.symbol, finding.rule, statement_key(finding))
         plain = (finding.symbol, finding.rule, _plain_key(snapshot, snapshot.head_at(finding.span)))
         node = finding.node or snapshot.syntax.node_at(finding.span)[1]
-        shape = f"{plain[2]}.{alike[plain]}"
-        named.append(replace(finding, id=_digest(name, *key, seen[key]), node=node, shape=shape))
-        seen[key] += 1
-        alike[plain] += 1
+        shape = f"{plain[2]}.{next(alike[plain])}"
+        named.append(replace(finding, id=_digest(name, *key, next(seen[key])), node=node, shape=shape))
     return named
 
 
@@ -128,9 +126,8 @@ class DismissalIndex:
         free = (entry for entry in found if self._followed.setdefault(entry, name or "") == name)
         return list(itertools.islice(free, 1))
 
-    def with_statements_in(self, snapshot: Snapshot, name: str) -> list[Dismissal]:
+    def with_statements_in(self, snapshot: Snapshot, name: str) -> Iterator[Dismissal]:
         """Finds the entries whose statement a file still has, whether or not a critic flags it today."""
-        found = []
         for unit in (unit for unit in snapshot.units if self._entries(name, unit.symbol)):
             heads = [s.head for piece in unit.pieces for s in snapshot.syntax.statements_in(piece)]
             plain = {_plain_key(snapshot, head) for head in heads}
@@ -141,8 +138,7 @@ class DismissalIndex:
                 else:
                     is_there = any(_has_id_of(entry, keys, number) for number in range(_MOST_OCCURRENCES))
                 if is_there:
-                    found.append(entry)
-        return found
+                    yield entry
 
     def _entries(self, name: str, symbol: str) -> list[Dismissal]:
         return [e for e in self._by_symbol.get(symbol, ()) if e.path == name or self._was_at(name, e.path)]

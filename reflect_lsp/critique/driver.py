@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from reflect_lsp.critique.context import Context, Critic, Reports
 from reflect_lsp.critique.dismissals import identified, remember, unsilenced
 from reflect_lsp.critique.gate import Gate
-from reflect_lsp.critique.tools import QUERIES, RUNS, TOOLS, disproved
+from reflect_lsp.critique.tools import QUERIES, RUNS, TOOLS, within_deadline
 from reflect_lsp.findings import Failure, Finding, Report, Usage
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped
+from reflect_lsp.model.errors import DeadlineError
 from reflect_lsp.processes import together
 from reflect_lsp.text import Snapshot, UnreadableError
 
@@ -100,9 +101,14 @@ class Review:
         try:
             async with asyncio.TaskGroup() as group:
                 for critic in critics:
-                    reports = model.reports() if model and critic is MODEL else critic.reports(context, job)
+                    reports = model.reports() if model and critic is MODEL else critic.critique(context, job)
                     group.create_task(self._collect(critic, reports, group))
-            gate.drop(await disproved(context, self._job, gate.crash_claims()))
+            # A claim that there is no time to try stands.
+            with suppress(DeadlineError):
+                if runner := context.runner:
+                    async with within_deadline(job.budget):
+                        for some in gate.crash_claims().values():
+                            gate.drop(await runner.disproved(await context.change(), some, self._job))
         finally:
             context.learning.memory.add_usage(sum((report.usage for report in self._reports), self._spent))
 

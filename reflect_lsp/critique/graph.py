@@ -172,9 +172,7 @@ class CodeGraph:
             if is_imported or any((link.to.snapshot.path, link.to.unit.symbol) in wanted for link in links):
                 certain.add((file, span))
         starts = ((file, span.start) for file, span in sites if (file, span) in certain)
-        return [
-            Link(FileUnit(file, file.unit_at(start)), file.lines.line_of(start)) for file, start in starts
-        ]
+        return [Link(FileUnit(file, file.unit_at(at)), file.lines.line_of(at)) for file, at in starts]
 
     async def subclasses(self, parent: FileUnit, effort: Effort) -> list[FileUnit]:
         """Finds the classes that extend one, the direct ones first."""

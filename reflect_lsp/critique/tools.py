@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from string import Template
 
@@ -34,20 +34,15 @@ async def _run_tools(context: Context, job: Job) -> Reports:
 
 
 async def _ask(context: Context, tool: str, snapshots: Sequence[Snapshot], strict: bool) -> Report:
+    toolchain = context.toolchain_of(snapshots[0])
     try:
-        results = await context.toolchain_of(snapshots[0]).analyse(tool, snapshots, context)
+        results = await toolchain.analyse(tool, snapshots, context)
     except ToolError as error:
         results = dict.fromkeys(snapshots, error)
-    findings: list[Finding] = []
-    failures: list[Failure] = []
-    reviewed: list[Reviewed] = []
-    for snapshot in snapshots:
-        if isinstance(result := results[snapshot], ToolError):
-            failures.append(Failure(snapshot.path, tool, str(result)))
-        else:
-            findings += _findings(context, tool, snapshot, result, strict)
-            if snapshot.path and context.toolchain_of(snapshot).judges(snapshot):
-                reviewed.append(Reviewed(snapshot.path, (tool,)))
+    answers = {file: found for file in snapshots if not isinstance(found := results[file], ToolError)}
+    findings = (one for file in answers for one in _findings(context, tool, file, answers[file], strict))
+    failures = (Failure(file.path, tool, str(results[file])) for file in snapshots if file not in answers)
+    reviewed = (Reviewed(file.path, (tool,)) for file in answers if file.path and toolchain.judges(file))
     return Report(tuple(findings), tuple(failures), reviewed=tuple(reviewed))
 
 
@@ -72,8 +67,6 @@ def _findings(
 
 async def _run_queries(context: Context, job: Job) -> Reports:
     rules = [rule for rule in context.rulebook.rules if rule.query]
-    findings: list[Finding] = []
-    reviewed: list[Reviewed] = []
     for snapshot in job.snapshots if rules else ():
         # The tools are waiting to be fed meanwhile.
         await asyncio.sleep(0)
@@ -81,11 +74,10 @@ async def _run_queries(context: Context, job: Job) -> Reports:
         family = context.language_of(snapshot).family
         own = [rule for rule in rules if rule.is_for(family) and rule.applies_to(name, is_test)]
         for rule in (rule for rule in own if not rule.needs or re.search(rule.needs, text)):
-            findings += _matches(context, rule, snapshot)
+            yield Report(tuple(_matches(context, rule, snapshot)))
         # The few built-in queries are no review by themselves.
         if snapshot.path and any(context.rulebook.is_the_teams(rule.id) for rule in own):
-            reviewed.append(Reviewed(snapshot.path, ("queries",)))
-    yield Report(tuple(findings), reviewed=tuple(reviewed))
+            yield Report(reviewed=(Reviewed(snapshot.path, ("queries",)),))
 
 
 def _matches(context: Context, rule: Rule, snapshot: Snapshot) -> Iterator[Finding]:
@@ -146,12 +138,11 @@ QUERIES = Critic("query", "analysis", _run_queries)
 @asynccontextmanager
 async def within_deadline(budget: Budget | None) -> AsyncIterator[None]:
     """One command has one deadline, whatever it spends the time on. Raises DeadlineError."""
-    timer = asyncio.timeout(budget.seconds_left() + 0.01 if budget else None)
     try:
-        async with timer:
+        async with asyncio.timeout(budget.seconds_left() + 0.01 if budget else None):
             yield
     except TimeoutError:
-        if budget and timer.expired():
+        if budget:
             budget.seconds_left()
         raise
 
@@ -170,17 +161,6 @@ async def _critique(context: Context, job: Job) -> Reports:
                 yield report
     except DeadlineError as error:
         yield Report(failures=tuple(error.failure(snapshot.path, "run") for snapshot in job.snapshots))
-
-
-async def disproved(context: Context, job: Job, claims: Mapping[Snapshot, Sequence[Finding]]) -> set[Finding]:
-    """A claim that there is no time to try stands."""
-    found: set[Finding] = set()
-    with suppress(DeadlineError):
-        for some in claims.values():
-            if context.runner:
-                async with within_deadline(job.budget):
-                    found.update(await context.runner.disproved(await context.change(), some, job))
-    return found
 
 
 RUNS = Critic("run", "run", _critique, requires=lambda context: context.settings.run)

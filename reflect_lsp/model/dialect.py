@@ -108,9 +108,8 @@ class ModelRequest:
             "whole_messages": says(r"reasoning(?!.effort)|extra_content|encrypted")
             and not says("missing|passed back"),
         }
-        for name in is_refused:
-            if is_refused[name] and getattr(dialect, name):
-                return {name: False}
+        if refused := [name for name in is_refused if is_refused[name] and getattr(dialect, name)]:
+            return {refused[0]: False}
         if dialect.limit != "none" and says(dialect.limit):
             return {"limit": _NEXT_LIMIT[dialect.limit]}
         return self._simpler_format() if says(_NAMES_FORMAT) else {}

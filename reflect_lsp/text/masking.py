@@ -71,9 +71,10 @@ class Masker:
         """Masks each secret, and what is left of one where the text was shortened. Every line stays where it is."""
         if not self._masks:
             return text
-        found = {place: value for place, value in self._starts.find(text) if self._counts(text, place, value)}
+        forwards, backwards = self._indexes
+        found = {place: value for place, value in forwards.find(text) if self._counts(text, place, value)}
         if _ELLIPSIS.search(text):
-            for (start, end), value in self._ends.find(text[::-1]):
+            for (start, end), value in backwards.find(text[::-1]):
                 place = len(text) - end, len(text) - start
                 if self._counts(text, place, value[::-1]):
                     found.setdefault(place, value[::-1])
@@ -137,12 +138,8 @@ class Masker:
         return not re.search(r"\w", before + after) or text[start - 2 : start] == "\\n"
 
     @cached_property
-    def _starts(self) -> "_Index":
-        return _Index(self._masks)
-
-    @cached_property
-    def _ends(self) -> "_Index":
-        return _Index(value[::-1] for value in self._masks)
+    def _indexes(self) -> tuple["_Index", "_Index"]:
+        return _Index(self._masks), _Index(value[::-1] for value in self._masks)
 
     @cached_property
     def _names(self) -> set[str]:

@@ -36,10 +36,7 @@ class UnsupportedError(UnreadableError):
 
 def to_utf8(text: str) -> bytes:
     """JSON can carry half a surrogate pair. U+FFFD takes as many units in every position encoding."""
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        return _SURROGATE.sub("\ufffd", text).encode()
+    return _SURROGATE.sub("\ufffd", text).encode()
 
 
 def decode_utf8(raw: bytes) -> tuple[str, str]:

@@ -98,11 +98,10 @@ class LineIndex:
 
     def runs(self, lines: Iterable[int]) -> tuple[Span, ...]:
         """Returns a span for each run of lines that follow one another."""
-        spans, previous = list[Span](), -2
-        for line in lines:
+        spans: list[Span] = []
+        for previous, line in pairwise([-2, *lines]):
             start = spans.pop().start if line == previous + 1 else self.start(line)
             spans.append(Span(start, self.span(line).end))
-            previous = line
         return tuple(spans)
 
     def position(self, offset: int, encoding: str = CODE_POINTS) -> tuple[int, int]:
@@ -162,13 +161,9 @@ def apply_edits(data: bytes, edits: Iterable[Edit]) -> bytes:
 
 def shift(span: Span, edits: Sequence[Edit]) -> Span | None:
     """Returns where a span lies after edits around it, or None when one changed its text."""
-    moved = 0
-    for edit in edits:
-        if edit.span.end <= span.start:
-            moved += edit.growth
-        elif edit.span.start < span.end:
-            return None
-    return span.moved(by=moved)
+    if any(span.start < edit.span.end and edit.span.start < span.end for edit in edits):
+        return None
+    return span.moved(sum(edit.growth for edit in edits if edit.span.end <= span.start))
 
 
 def stretch(span: Span, edits: Sequence[Edit]) -> Span:
@@ -181,12 +176,9 @@ def stretch(span: Span, edits: Sequence[Edit]) -> Span:
 
 def written(edits: Sequence[Edit]) -> list[Span]:
     """Returns the span of each edit's text in the result."""
-    spans, moved = [], 0
-    for edit in sorted(edits):
-        start = edit.span.start + moved
-        spans.append(Span(start, start + len(edit.text.encode())))
-        moved += edit.growth
-    return spans
+    ordered = sorted(edits)
+    moves = accumulate((edit.growth for edit in ordered), initial=0)
+    return [stretch(edit.span, [edit]).moved(by) for edit, by in zip(ordered, moves, strict=False)]
 
 
 def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:

@@ -52,12 +52,9 @@ class Unit:
 
     def relative(self, offset: int) -> int:
         """Returns an offset in the file as one in `text`."""
-        before = 0
-        for piece in self.pieces:
-            if offset <= piece.end:
-                return before + max(0, offset - piece.start)
-            before += piece.end - piece.start + 1
-        return max(0, before - 1)
+        sizes = {piece.start: piece.end - piece.start + 1 for piece in self.pieces}
+        before = sum(min(max(offset - start, 0), size) for start, size in sizes.items())
+        return max(0, min(before, sum(sizes.values()) - 1))
 
     def absolute(self, offset: int) -> int:
         """Returns an offset in `text` as one in the file."""

@@ -82,9 +82,8 @@ async def estimate(context: Context, job: Job) -> Report:
     budget, settings = job.budget, context.settings
     assert budget is not None
     free, requests = await plan(context, job)
-    prompts = [request.prompt() for request in requests]
-    sent = sum(estimate_tokens(prompt.system + prompt.user) for prompt in prompts)
-    replies = len(prompts) * settings.reply_tokens
+    sent = sum(estimate_tokens(request.prompt().text()) for request in requests)
+    replies = len(requests) * settings.reply_tokens
     notes = []
     if not settings.model:
         notes.append("No model is named, so a review would send nothing; this is what one would get")
@@ -95,7 +94,7 @@ async def estimate(context: Context, job: Job) -> Report:
         notes.append(f"That is over the cost budget of {settings.max_cost:g} ({settings.named('max_cost')})")
     units = sum(len(request.items) for request in requests)
     costs = budget.price(sent, 0), budget.price(sent, replies)
-    total = Estimate(len(prompts), sent, replies, units, free.usage.units_cached, *costs)
+    total = Estimate(len(requests), sent, replies, units, free.usage.units_cached, *costs)
     return Report((), free.failures, (*free.notes, *notes), files=len(job.targets), estimate=total)
 
 

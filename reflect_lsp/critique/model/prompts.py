@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from itertools import accumulate
 from typing import Literal
 
 from reflect_lsp.text import Snapshot
@@ -47,13 +48,9 @@ def plain(text: str) -> str:
 
 def fitting(parts: Iterable[str], characters: int) -> list[str]:
     """Keeps the first of some lines or blocks: as many as fit, and at least one."""
-    kept: list[str] = []
-    for part in parts:
-        characters -= len(part) + 1
-        if characters < 0 and kept:
-            break
-        kept.append(part)
-    return kept
+    parts = list(parts)
+    sizes = accumulate(len(part) + 1 for part in parts)
+    return parts[: max(1, sum(size <= characters for size in sizes))]
 
 
 @dataclass(frozen=True)

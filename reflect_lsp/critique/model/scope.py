@@ -127,9 +127,8 @@ class ModelScope(CodeGraph):
             case "intent":
                 # The goal or a commit message holds a quote.
                 texts = map(self.masker().hide, [self.job.goal or "", *self.change.messages])
-                return (
-                    "present" if any(squeezed(name.lower()) in squeezed(t.lower()) for t in texts) else None
-                )
+                is_held = any(squeezed(name.lower()) in squeezed(text.lower()) for text in texts)
+                return "present" if is_held else None
             case "mentions":
                 # A finding may be about something missing, which a later push supplies.
                 holding = (part for file, text, _ in self._changed for part in (file, text) if name in part)
