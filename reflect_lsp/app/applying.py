@@ -10,7 +10,8 @@ from reflect_lsp.app.project import Project, Projects
 from reflect_lsp.critique.context import Context
 from reflect_lsp.findings import Finding, Report
 from reflect_lsp.fix.combine import FixStack, fixed_together
-from reflect_lsp.fix.fixer import Fixer, keep_proofs, why_only_suggested
+from reflect_lsp.fix.fixer import Fixer, why_only_suggested
+from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.report import Summary
@@ -48,7 +49,8 @@ class FollowUp:
 
     async def _suggest(self, report: Report) -> Report:
         worst = Summary(report).worst_first[: self._projects.request.most_fixes]
-        return await Fixer(await self._context()).suggest(report, self._budget, worst)
+        fixer = Fixer(await self._context(), why_only_suggested if self._projects.request.fix else None)
+        return await fixer.suggest(report, self._budget, worst)
 
     async def _write_all(self, report: Report) -> Report:
         """Writes each fix whose finding a tool or a run confirms. Returns the report with the fixes that it found."""

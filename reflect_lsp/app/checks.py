@@ -25,7 +25,7 @@ from reflect_lsp.critique.model.judge import KIND, Judge
 from reflect_lsp.critique.model.replies import Claim
 from reflect_lsp.critique.model.scope import ModelScope
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Report, UsageError
-from reflect_lsp.fix.fixer import keep_proofs
+from reflect_lsp.fix.proofs import keep_proofs
 from reflect_lsp.jobs import Job, Target
 from reflect_lsp.languages import grouped
 from reflect_lsp.model.budget import Budget

@@ -1,22 +1,20 @@
-"""Finds a verified edit for a finding: a fix, by asking the revisers in turn, or a test that keeps its proof."""
+"""Finds a verified fix for a finding, by asking the revisers in turn."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from reflect_lsp.critique.context import Context
 from reflect_lsp.critique.tools import within_deadline
-from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Declined, Failure, Finding, Fix, ProofFile, Report
+from reflect_lsp.findings import SYNTAX_ERROR, Candidate, Declined, Failure, Finding, Fix, Report
 from reflect_lsp.fix.scope import changed_parameters, objection
 from reflect_lsp.fix.verifier import Rejected, UncheckedError, Verifier
-from reflect_lsp.jobs import Job, Task
-from reflect_lsp.languages import Proof
+from reflect_lsp.jobs import Task
 from reflect_lsp.model.budget import Budget
-from reflect_lsp.model.errors import DeadlineError, ModelError
-from reflect_lsp.processes import ToolError, together
-from reflect_lsp.store.writing import WriteError, write_sources
-from reflect_lsp.text import MASK, Edit, FileEdits, Patch, Snapshot, Span, UnreadableError, cover
+from reflect_lsp.model.errors import ModelError
+from reflect_lsp.processes import together
+from reflect_lsp.text import FileEdits, Patch, Snapshot, Span, cover
 from reflect_lsp.text.spans import written
 
 _LINES_AROUND_A_SYNTAX_ERROR = 12
@@ -32,19 +30,18 @@ _GENERAL = {
     "behaviour": "they changed behaviour that had to stay",
 }
 
+_Proposals = AsyncGenerator[Candidate | Declined, None]
 Contents = frozenset[bytes]
 """A version is known again by what its files hold."""
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """Holds a fix, or the reason why there is none."""
+    """Holds a fix, or the reason why there is none. A fix that is withheld is `declined` too."""
 
     fix: Fix | None = None
     declined: Declined | None = None
     failure: Failure | None = None
-    is_withheld: bool = False
-    """There is a fix, but a person has to decide on it."""
 
     @property
     def reason(self) -> str:
@@ -65,11 +62,31 @@ def bounds_of(finding: Finding) -> Span:
 
 
 class Fixer:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._verifier = Verifier(context)
+    def __init__(self, context: Context, why_withheld: Callable[[Finding, Fix], str | None] | None = None):
+        """A caller that writes fixes unseen says by `why_withheld` which of them it leaves out."""
+        self._context, self._verifier = context, Verifier(context)
+        self._why_withheld = why_withheld or (lambda finding, fix: None)
 
-    async def _proposals(self, task: Task) -> AsyncGenerator[Candidate | Declined, None]:
+    async def fix(self, task: Task, avoid: Collection[Contents] = ()) -> Attempt:
+        """Returns the first candidate that passes, and whose result is not one of `avoid`.
+
+        A withheld fix gives way to a model's that is not. The model is not pressed for a second one, which might
+        only get around the objection. Where the finding rests on the model's word, any fix is withheld alike.
+        """
+        context, finding = self._context, task.finding
+        if finding.ambiguous:
+            return Attempt(declined=Declined("its quote fits several places, so the place is unsure"))
+        first = await self._first_passing(task, self._without_model(task), avoid)
+        suffices = first.fix and (finding.rests_on_model or not first.declined)
+        if suffices or first.failure or not (task.budget and context.model):
+            return first
+        from reflect_lsp.fix.model_reviser import revisions
+
+        revised = await self._first_passing(task, revisions(context, task), avoid)
+        is_better = not first.fix or (revised.fix and not revised.declined)
+        return revised if is_better else replace(first, failure=revised.failure)
+
+    async def _without_model(self, task: Task) -> _Proposals:
         """Yields the cheapest first. The next is asked for only when one was rejected."""
         context, snapshot = self._context, task.finding.snapshot
         for candidate in context.language_of(snapshot).candidates(task.finding):
@@ -79,44 +96,37 @@ class Fixer:
                 repairs = await runner.repairs(await context.with_buffers([snapshot]).change(), task)
             for repair in repairs:
                 yield repair
-        if task.budget and context.model:
-            from reflect_lsp.fix.model_reviser import revisions
 
-            async with aclosing(revisions(context, task)) as proposals:
-                async for proposal in proposals:
-                    yield proposal
-
-    async def fix(self, task: Task, avoid: Collection[Contents] = ()) -> Attempt:
-        """Returns the first candidate that passes, and whose result is not one of `avoid`."""
-        context, finding = self._context, task.finding
-        if finding.ambiguous:
-            return Attempt(declined=Declined("its quote fits several places, so the place is unsure"))
-        declined = Declined("no tool has a fix for it" + ("" if context.model else ", and no model is set"))
+    async def _first_passing(self, task: Task, proposals: _Proposals, avoid: Collection[Contents]) -> Attempt:
+        """Of the candidates that fail, the first was the likeliest, so its failure is the one to tell."""
+        context, finding, declined = self._context, task.finding, None
         try:
-            async with aclosing(self._proposals(task)) as proposals:
+            async with aclosing(proposals):
                 async for proposal in proposals:
                     if isinstance(proposal, Declined):
                         declined = proposal
                     elif isinstance(verdict := await self._judge(task, proposal, avoid), Fix):
                         if reason := await objection(context, task, verdict):
                             verdict = replace(verdict, notes=(*verdict.notes, reason), objection=reason)
-                        return Attempt(verdict)
+                        why = self._why_withheld(finding, verdict)
+                        withheld = Declined(f'the fix "{verdict.title}" is not written, because {why}')
+                        return Attempt(verdict, withheld if why else None)
                     else:
                         task.lessons.append(f"Tried {described(proposal.patch)}. It failed {verdict}.")
                         name = f'the fix "{proposal.title}"' if proposal.title else "its fix"
-                        declined = Declined(f"{name} failed {verdict}")
+                        declined = declined or Declined(f"{name} failed {verdict}")
         except ModelError as error:
             return Attempt(failure=error.failure(finding.path, "reviser", finding.symbol))
         except UncheckedError as error:
             return Attempt(failure=error.failure)
-        return Attempt(declined=declined)
+        no_tool = "no tool has a fix for it" + ("" if context.model else ", and no model is set")
+        return Attempt(declined=declined or Declined(no_tool))
 
     async def _judge(self, task: Task, candidate: Candidate, avoid: Collection[Contents]) -> Fix | Rejected:
         verdict = await self._verifier.verify(task, candidate)
-        if candidate.source == "model" and isinstance(verdict, Rejected):
-            self._context.learning.record(task.finding, "rejected", _GENERAL[verdict.check])
-        elif candidate.source == "model":
-            self._context.learning.record(task.finding, "verified")
+        if candidate.source == "model":
+            flaw = _GENERAL[verdict.check] if isinstance(verdict, Rejected) else ""
+            self._context.learning.record(task.finding, "rejected" if flaw else "verified", flaw)
         if isinstance(verdict, Fix) and contents_of(verdict.patch.results) in avoid:
             return Rejected("scope", "that version is known already; find another way")
         return verdict
@@ -161,78 +171,3 @@ def why_only_suggested(finding: Finding, fix: Fix) -> str | None:
         return "it renames or drops a parameter, and a caller that no tool can follow may pass that"
     guess = "a search over small edits found it, and an edit can pass the tests without being right"
     return fix.objection or (guess if fix.source == "search" else None)
-
-
-def has_proof(finding: Finding) -> bool:
-    """It costs nothing to ask. `proof_of` may still decline."""
-    return bool(finding.grounding == "reproduced" and (finding.proof or finding.witness) and finding.path)
-
-
-async def proof_of(context: Context, finding: Finding) -> Proof | Declined:
-    """Where running is allowed, the new test has been seen to fail as the witness does."""
-    snapshot, witness = finding.snapshot, finding.witness or ""
-    if finding.failing and not has_proof(finding):
-        return Declined("{} holds it already, as {}".format(*finding.failing[0]))
-    if not has_proof(finding):
-        return Declined("only a reproduced finding in a saved file, with a witness, has a proof to keep")
-    if finding.proof:
-        return _as_it_is(context, finding.proof)
-    if context.is_test(snapshot):
-        return Declined("the finding is in the tests themselves")
-    if MASK.search(witness) or context.head.masker([snapshot]).hide(witness) != witness:
-        return Declined("its witness holds a credential")
-    context = context.with_buffers([snapshot])
-    try:
-        proof = await context.language_of(snapshot).proof(finding, context.head, context.root)
-        if isinstance(proof, Declined):
-            return proof
-        if not proof.patch.files:
-            return Declined("{} holds it already, as {}".format(*proof.test.split("::", 1)))
-        for file in proof.patch.files:
-            file.after.check_limits()
-            file.after.text.encode(file.after.encoding)
-    except ToolError as error:
-        return Declined(str(error))
-    except UnreadableError as error:
-        return Declined(f"the test file {error}")
-    except UnicodeEncodeError as error:
-        return Declined(f"the test file is {error.encoding}, which cannot hold the witness")
-    runner, written, test = context.runner, proof.patch.files[0].after, proof.test.partition("::")[2]
-    flaw = await runner.validate_test(await context.change(), finding, written, test) if runner else None
-    return Declined(context.head.masker([snapshot]).hide(flaw)) if flaw else proof
-
-
-def _as_it_is(context: Context, proof: ProofFile) -> Proof | Declined:
-    """It has run under this very path, which was checked then."""
-    head, path = context.head, context.root / proof.path
-    if head.exists(path):
-        is_same = head.read(path) == proof.source.encode()
-        return Declined(f"{proof.path} {'holds it already' if is_same else 'exists already'}")
-    empty = Snapshot(b"", head.grammar_of(path) or head.grammars.default_for(path, head.tree), path)
-    return Proof(Patch.of(empty, [Edit(empty.span, proof.source)]), proof.path)
-
-
-async def keep_proofs(
-    context: Context, job: Job, findings: Sequence[Finding], on_written: Callable[[Patch, Report], None]
-) -> Report:
-    """Writes the proofs of some findings. The report says what was not kept, and why."""
-    notes, failures = [], []
-    for finding in (finding for finding in findings if has_proof(finding) or finding.failing):
-        place = finding.position.in_file(context.name_of(finding.snapshot) or "")
-        try:
-            async with within_deadline(job.budget):
-                proof = await proof_of(context, finding)
-            if isinstance(proof, Declined):
-                notes.append(f"{place}: the proof is not kept: {proof.reason}")
-                continue
-            # A signal cancels us only while the loop runs.
-            await asyncio.sleep(0)
-            write_sources(proof.patch)
-        except DeadlineError as error:
-            failures.append(error.failure(finding.path, "writer"))
-        except WriteError as error:
-            failures.append(error.failure)
-        else:
-            on_written(proof.patch, Report(notes=(f"{place}: the proof is kept as {proof.test}",)))
-            context = context.with_buffers(file.after for file in proof.patch.files)
-    return Report(failures=tuple(failures), notes=tuple(notes))

@@ -169,8 +169,6 @@ class Refine:
     def result(self, stop_reason: StopReason) -> Refinement:
         """Ends the run, and logs it."""
         original, best, rounds = self._original, self._best, tuple(self._rounds)
-        for unfinished in rounds[-1:]:
-            unfinished.score = best.score
         diff = "".join(file.diff(self._name_of(file.before)) for file in patch_of(best.fixes).files)
         usage, name = self._budget.usage + self._units, self._name_of(original.snapshot)
         done = Refinement(original, best, stop_reason, rounds, usage, name, diff=diff)
@@ -190,10 +188,9 @@ class Refine:
         unexplored: list[ScoredVersion] = []
         current, idle = self._best, 0
         for number in range(1, settings.max_rounds + 1):
-            self._rounds.append(this := Round(number, len(current.findings)))
+            self._rounds.append(Round(number, len(current.findings), score=self._best.score))
             best_before = self._best
             children, dead_end = await self._expand(current)
-            this.score = self._best.score
             if self._is_approved(self._best):
                 return "approved"
             idle = idle + 1 if self._best is best_before else 0
@@ -225,14 +222,14 @@ class Refine:
             return children, None
         if all(attempt.declined and attempt.declined.by_model for attempt in attempts):
             return [], "refused"
-        may_differ = self.context.model and not all(attempt.is_withheld for attempt in attempts)
+        may_differ = self.context.model and not all(attempt.fix for attempt in attempts)
         return [], None if revised is parent and may_differ else "stalled"
 
     async def _revise(
         self, version: ScoredVersion, taken: set[Contents]
     ) -> tuple[ScoredVersion, list[Attempt]]:
         """Fixes a version's findings one on top of the other, the worst first."""
-        this, attempts, avoid = self._rounds[-1], [], frozenset(taken)
+        context, this, attempts, avoid = self.context, self._rounds[-1], [], frozenset(taken)
         pending = sorted(version.findings, key=lambda f: (SEVERITIES.index(f.severity), f.rule != UNMET_GOAL))
         while pending:
             finding = pending.pop(0)
@@ -243,7 +240,7 @@ class Refine:
                 self._failures.append(attempt.failure)
                 break
             self._tried.add(finding.id)
-            if not attempt.fix:
+            if attempt.declined or not attempt.fix:
                 line = f"{subject}: {attempt.reason}"
                 this.declined += [] if avoid or line in this.declined else [line]
                 continue
@@ -252,7 +249,9 @@ class Refine:
             this.changed.append(f"{subject}: {attempt.fix.title}")
             fixes = (*version.fixes, (finding, attempt.fix))
             version = ScoredVersion(after, stretch(version.selection, edits), fixes=fixes)
-            pending = [moved for other in pending if (moved := moved_finding(other, edits, after))]
+            moved = filter(None, (moved_finding(other, edits, after) for other in pending))
+            # One import mends every use of its name, and leaves the fixes of the others nothing to add.
+            pending = [f for f in moved if all(c.edits for c in context.language_of(after).candidates(f))]
         return version, attempts
 
     async def _attempt(self, finding: Finding, version: ScoredVersion, avoid: frozenset[Contents]) -> Attempt:
@@ -267,15 +266,12 @@ class Refine:
         task = Task(
             finding, bounds, self._budget, self.goal, lessons=lessons, follows_model=version.follows_model
         )
+        why_withheld = (lambda _, fix: fix.objection) if self.is_written_unseen else None
         spent_before = self._budget.usage
         try:
-            attempt = await Fixer(self.context.with_buffers(version.others)).fix(task, avoid)
+            return await Fixer(self.context.with_buffers(version.others), why_withheld).fix(task, avoid)
         finally:
             self.context.learning.memory.add_usage(self._budget.usage - spent_before)
-        if self.is_written_unseen and attempt.fix and attempt.fix.objection:
-            reason = f'the fix "{attempt.fix.title}" is not written, because {attempt.fix.objection}'
-            return Attempt(declined=Declined(reason), is_withheld=True)
-        return attempt
 
     async def _assess(self, version: ScoredVersion) -> ScoredVersion:
         """Critiques a version, and keeps it if it is the best. One whose critique failed is not."""
@@ -294,7 +290,7 @@ class Refine:
         if failure := next((failure for failure in report.failures if failure.kind != "usage"), None):
             raise UncheckedError(failure)
         if assessed.rank > self._best.rank:
-            self._best = assessed
+            self._best, self._rounds[-1].score = assessed, assessed.score
         return assessed
 
     def _note_if_worse(self, parent: ScoredVersion, child: ScoredVersion) -> None:

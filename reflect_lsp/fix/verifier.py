@@ -168,13 +168,20 @@ class Verifier:
         rule = self._context.rulebook.get(finding.rule)
         if not (rule and rule.masks) or fault.path != finding.path or fault.category == "security":
             return False
-        ours = written(own.edits) if finding.rule == SYNTAX_ERROR else _edited_statements(own)
-        if finding.rule != SYNTAX_ERROR and self._check_of(fault) == "types":
-            # A type error in the flagged statement, or at another use of the name, says that the wrong thing was bound.
-            ours.append(stretch(finding.snapshot.head_at(finding.span), own.edits))
-            if fault.snapshot.slice(fault.span).startswith(finding.snapshot.slice(finding.span) + "."):
-                return False
-        return not any(span.overlaps(fault.span) for span in ours)
+        if finding.rule == SYNTAX_ERROR:
+            return not any(map(fault.span.overlaps, written(own.edits)))
+        is_ours = any(map(fault.span.overlaps, _edited_statements(own)))
+        return not is_ours and not (self._check_of(fault) == "types" and _misbinds(own, finding, fault))
+
+
+def _misbinds(own: FileEdits, finding: Finding, fault: Finding) -> bool:
+    """Tells whether a type error says that a fix gave the flagged name the wrong meaning."""
+    name, code = finding.snapshot.slice(finding.span), fault.snapshot.slice(fault.span)
+    if any(re.fullmatch(r"import [\w. ]+", one.names.get(name, "")) for one in own.after.syntax.imports()):
+        # A module is the right one if the code only takes members of it that exist, however it then uses them.
+        return bool(re.search(rf"^{name}\.[\w.]+$|\b{name}\b(?!\.)", code))
+    flagged = stretch(finding.snapshot.head_at(finding.span), own.edits)
+    return flagged.overlaps(fault.span) or code.startswith(f"{name}.")
 
 
 def _edited_statements(file: FileEdits) -> list[Span]:
@@ -206,8 +213,6 @@ def redefined(before: Snapshot, after: Snapshot) -> set[str]:
         now = next((other for other in found.new if other.symbol == unit.symbol), None)
         if now and unit.kind == "function" and _signature(before, unit) == _signature(after, now):
             names -= before.syntax.names_defined(unit, "")
-    if not names:
-        return names
     # What is only added or imported was used by nobody.
     had, has = ({name for one in side.syntax.imports() for name in one.names} for side in (before, after))
     return names - ((after.syntax.module_names() | (has - had)) - before.syntax.module_names())

@@ -22,7 +22,8 @@ from reflect_lsp.critique.dismissals import ignore_edit
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.findings import SYNTAX_ERROR, Finding, Fix
 from reflect_lsp.fix.combine import Rebase, StaleError, Texts, combined, patch_of
-from reflect_lsp.fix.fixer import Fixer, bounds_of, has_proof
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.proofs import has_proof
 from reflect_lsp.fix.verifier import UncheckedError
 from reflect_lsp.jobs import Job, Target, Task
 from reflect_lsp.report.text import first_line

@@ -17,7 +17,8 @@ from reflect_lsp.app.project import Project
 from reflect_lsp.critique.dismissals import Shown, dismiss, recall, undo
 from reflect_lsp.findings import Declined, Finding, Report, UsageError
 from reflect_lsp.fix.combine import Rebase, patch_of
-from reflect_lsp.fix.fixer import Fixer, bounds_of, proof_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.fix.refine import Refine
 from reflect_lsp.jobs import Job, Listeners, Task
 from reflect_lsp.report import account, counted, outcome

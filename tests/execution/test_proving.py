@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from reflect_lsp.execution.proof_files import ProofOutcome
-from reflect_lsp.fix.fixer import Fixer, bounds_of, proof_of
+from reflect_lsp.fix.fixer import Fixer, bounds_of
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.jobs import Task
 from reflect_lsp.store.writing import write_sources
 from tests.applications import apps

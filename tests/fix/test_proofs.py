@@ -9,7 +9,7 @@ import pytest
 import reflect_lsp
 from reflect_lsp.app.project import Project
 from reflect_lsp.findings import Declined, Finding
-from reflect_lsp.fix.fixer import proof_of
+from reflect_lsp.fix.proofs import proof_of
 from reflect_lsp.store.writing import write_sources
 from reflect_lsp.text import Span
 from tests.support.model import claim

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.changes.samples import CART, PYPROJECT, RUN, write
-from tests.support.model import revision
+from tests.support.model import claim, error, revision
 
 TAX = "RATE = 20\n\n\ndef tax(net):\n    return net * RATE // 100\n"
 TEST = "from tax import tax\n\n\ndef test_tax():\n    assert tax(100) == 20\n"
@@ -58,3 +58,48 @@ def test_what_the_search_found_is_suggested_by_fix_and_written_by_refine(project
     assert (run.code, run.json["fixed"], run.json["findings"][0]["fix"]["source"]) == (1, [], "search")
     assert any("a search over small edits found it" in note for note in run.json["notes"])
     assert project.cli(*REFINE).code == 0
+
+
+@pytest.fixture
+def slip(project):
+    """The search mends it."""
+    commit(project, {"tax.py": TAX.replace("net * RATE", "net + RATE"), "test_tax.py": TEST})
+    commit(project, {"notes.txt": "later\n"}, "work")
+
+
+def test_the_model_is_asked_when_the_fix_of_the_search_may_not_be_written(project, model, slip):
+    model.on("revision", revision(("net + RATE", "RATE * net")))
+    assert project.review("--suggest", *RUN).json["findings"][0]["fix"]["source"] == "search"
+    assert project.cli(*FIX).code == 0
+    assert project.read("tax.py") == TAX.replace("net * RATE", "RATE * net")
+
+
+@pytest.mark.parametrize(
+    ("reply", "code"),
+    [({"declined": "I see no way"}, 1), (error(401, "No such key"), 3)],
+    ids=["no", "error"],
+)
+def test_the_fix_of_the_search_is_suggested_when_the_model_has_none(project, model, slip, reply, code):
+    model.on("revision", reply)
+    run = project.review("--fix", *RUN)
+    assert (run.code, run.json["fixed"], run.json["findings"][0]["fix"]["source"]) == (code, [], "search")
+
+
+@pytest.mark.parametrize("command", [FIX, REFINE])
+def test_the_model_is_not_pressed_for_a_way_around_a_change(project, model, command):
+    commit(project, {"tax.py": TAX, "test_tax.py": TEST})
+    write(project, {"tax.py": TAX.replace("20", "21")})
+    model.on("revision", revision(("RATE = 21", "RATE = 20")))
+    run = project.cli(*command)
+    assert (run.code, "takes back your change" in run.out) == (1, True)
+    assert (project.read("tax.py"), len(model.asked("revision"))) == (TAX.replace("20", "21"), 1)
+
+
+def test_a_regression_that_the_model_proves_gets_the_models_fix(project, model):
+    source = "def text_of(tag):\n    return tag[3:-4]\n"
+    commit(project, {"tags.py": source})
+    write(project, {"tags.py": source.replace("4]", "4].strip().lower()")})
+    model.flags(claim("text_of", ".lower()", witness='assert text_of("<b>Hi</b>") == "Hi"'))
+    model.on("revision", revision((".strip().lower()", ".strip()")))
+    assert project.cli(*FIX, "--diff", "HEAD").code == 0
+    assert project.read("tags.py") == source.replace("4]", "4].strip()")

@@ -352,7 +352,10 @@ def test_a_usual_idiom_is_not_mistaken_for_a_gutted_body(project, model, body, q
         ("datetime.now()", "from datetime import datetime"),
         ("datetime.date.today()", "import datetime"),
         ("pprint(1)", "from pprint import pprint"),
+        ("json.dump(1)", "import json"),
+        ("os.getcwd().uper()", "import os"),
         ("email.lower()", None),
+        ("select(1)", None),
     ],
 )
 def test_a_missing_import_is_added_only_where_it_makes_the_statement_sound(project, use, added):
@@ -366,12 +369,28 @@ def test_a_missing_import_is_added_only_where_it_makes_the_statement_sound(proje
     ("source", "notes"),
     [
         ("async def f():\n    time.sleep(1)\n", ("it uncovers blocking-in-async at line 5",)),
+        (
+            "def two(x):\n    return json.dumps(x)\ndef three(x):\n    return json.dump(x)\n",
+            ("it uncovers wrong-arguments at line 7",),
+        ),
         ("def f():\n    return datetime.now()\ndef g():\n    return datetime.date.today()\n", None),
     ],
 )
 def test_an_import_may_uncover_an_old_fault_but_must_suit_every_use_of_the_name(project, source, notes):
     fix = reflect_lsp.review(project.write("a.py", source), suggest=True).findings[0].fix
     assert (fix and fix.notes) == notes
+
+
+def test_refine_adds_one_import_for_every_use_of_a_name(project):
+    source = "def two(x): return json.dumps(x)\ndef three(x): return json.dump(x)\n"
+    result = reflect_lsp.refine(project.write("a.py", source))
+    assert (result.text, result.rounds[0].declined) == (f"import json\n\n\n{source}", [])
+
+
+def test_the_likeliest_import_is_the_one_whose_failure_is_told(project):
+    result = reflect_lsp.refine(project.write("a.py", "def f():\n    return email.lower()\n"))
+    (reason,) = result.rounds[0].declined
+    assert 'the fix "Add `import email`" failed `types`' in reason
 
 
 def test_an_undefined_name_is_not_fixed_by_setting_it_to_none(project, model):
