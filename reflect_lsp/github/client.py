@@ -293,10 +293,9 @@ class PullRequest:
 
     def _nodes(self, connection: str, fields: str, shape: type[_Page[T]]) -> Iterator[T]:
         owner, name = self._repository.split("/")
-        query, pull, cursor = _PAGE % (connection, fields), {"owner": owner, "name": name}, None
-        while True:
-            page = self._client.graphql(query, shape, **pull, number=self._number, cursor=cursor)
+        pull = {"owner": owner, "name": name, "number": self._number}
+        cursor, has_more = None, True
+        while has_more:
+            page = self._client.graphql(_PAGE % (connection, fields), shape, **pull, cursor=cursor)
             yield from page.nodes
-            if not page.has_more:
-                return
-            cursor = page.cursor
+            cursor, has_more = page.cursor, page.has_more

@@ -51,7 +51,7 @@ class Actions:
     document: Document
 
     async def offered(self, params: types.CodeActionParams) -> list[types.CodeAction]:
-        only = [getattr(kind, "value", kind) for kind in params.context.only or ()]
+        only = params.context.only
 
         def wanted(kind: str) -> bool:
             return not only or any(f"{kind}.".startswith(f"{prefix}.") or not prefix for prefix in only)
@@ -263,7 +263,7 @@ class Offer:
     async def _ask(self, preview: dict[str, Any]) -> bool:
         """Waits for the user's choice, and closes the diff as soon as it can no longer be accepted."""
         protocol = self._editor.server.protocol
-        asking = asyncio.ensure_future(protocol.send_request_async("reflect/preview", preview))
+        asking = protocol.send_request_async("reflect/preview", preview)
         try:
             while not (await asyncio.wait([asking], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
                 self._rebase.onto(self._texts())

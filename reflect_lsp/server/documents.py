@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
@@ -32,11 +31,10 @@ _MOST_EXPECTED = 64
 def written_path(uri: str) -> Path | None:
     """Follows no link. Other schemes have no path, nor has the bare `file://` of an unnamed Neovim buffer."""
     try:
-        parts = urlsplit(uri)
-        name = to_fs_path(uri) if parts.scheme == "file" and parts.path.strip("/") else None
-        return Path(os.path.normpath(name)) if name and "\0" not in name else None
+        name = to_fs_path(uri) or ""
     except ValueError:
         return None
+    return Path(os.path.normpath(name)) if name.strip(os.sep) and "\0" not in name else None
 
 
 def path_of(uri: str) -> Path | None:

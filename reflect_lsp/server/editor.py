@@ -5,7 +5,6 @@ import contextlib
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -60,8 +59,7 @@ class Editor:
 
     @property
     def encoding(self) -> str:
-        chosen = self.server.server_capabilities.position_encoding or "utf-16"
-        return chosen.value if isinstance(chosen, types.PositionEncodingKind) else chosen
+        return types.PositionEncodingKind(self.server.workspace.position_encoding).value
 
     @property
     def trusts_workspace(self) -> bool:
@@ -200,13 +198,11 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
     def _send(self) -> None:
         if self._state == "new":
             self._state = "asked"
-            self._bar.create(self._token).add_done_callback(self._begin)
+            self._bar.create(self._token, self._begin)
         elif self._state == "shown":
             self._bar.report(self._token, types.WorkDoneProgressReport(**self._fields))
 
-    def _begin(self, created: Future[Any]) -> None:
-        if created.cancelled() or created.exception():
-            return
+    def _begin(self, _: object) -> None:
         has_ended, self._state = self._state == "ended", "shown"
         self._bar.begin(self._token, types.WorkDoneProgressBegin(self._title, **self._fields))
         # pygls cancels the token, and nothing else.

@@ -195,12 +195,9 @@ async def _listen(wire_in: BinaryIO, wire_out: BinaryIO) -> None:
 
 
 def _converter() -> Any:
-    """lsprotocol gives no reply to a message with a value that is newer than its enums, so such a value is kept."""
-
-    def member_or_value(value: object, kind: Any) -> object:
-        return next((member for member in kind if member == value), value)
-
+    """lsprotocol gives no reply to a message with a value that is newer than its enums, so values stay as sent."""
     converter = default_converter()  # type: ignore[no-untyped-call]
     for kind in (each for each in vars(types).values() if isinstance(each, EnumType)):
-        converter.register_structure_hook(kind, member_or_value)
+        # Each member is a string or a number, and so equals its value.
+        converter.register_structure_hook(kind, lambda value, _: value)
     return converter
