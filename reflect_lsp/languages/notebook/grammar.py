@@ -17,7 +17,7 @@ from reflect_lsp.languages.python.grammar import GRAMMAR, PythonGrammar, PythonS
 from reflect_lsp.languages.python.nodes import LANGUAGE, parse
 from reflect_lsp.languages.syntax.text import TextSyntax, empty_module
 from reflect_lsp.text import MODULE, Edit, Snapshot, Span, Tokens, Unit, UnreadableError
-from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, Cell, Cells, decode_utf8
+from reflect_lsp.text.snapshot import MAX_BYTES, MAX_FILE_BYTES, Cell, decode_utf8
 from reflect_lsp.text.syntax import Statement, Syntax
 
 UNKNOWN = b"__"
@@ -263,15 +263,13 @@ def syntax_of(notebook: Snapshot) -> NotebookSyntax:
 class NotebookGrammar(PythonGrammar):
     name = "notebook"
     has_cells = True
+    unpack = staticmethod(reading.unpack)
 
     def decode(self, raw: bytes) -> tuple[str, str]:
         if len(raw) > MAX_FILE_BYTES:
             limit = MAX_FILE_BYTES // 1_000_000
             raise UnreadableError(f"is larger than the limit of {limit} MB for a notebook; clear its outputs")
         return decode_utf8(raw)
-
-    def unpack(self, text: str) -> tuple[bytes, Cells]:
-        return reading.unpack(text)
 
     def check_limits(self, data: bytes) -> None:
         if len(data) > MAX_BYTES:

@@ -80,8 +80,7 @@ def check_limits(data: bytes) -> None:
 
 def definition_of(statement: Node) -> Node:
     """Returns the `def` or `class` under any decorators. Other statements are returned as they are."""
-    inner = statement.child_by_field_name("definition") if statement.type == DECORATED else None
-    return inner or statement
+    return statement.child_by_field_name("definition") or statement
 
 
 def is_docstring(statement: Node) -> bool:

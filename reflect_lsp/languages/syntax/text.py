@@ -88,13 +88,12 @@ class TextSyntax(Syntax):
     @cached_property
     def _heads(self) -> list[Span]:
         """Lists each line of code, with the lines that continue it."""
-        lines, heads, row = self._snapshot.lines, [], 0
-        while row < len(lines):
-            first = row
-            while row + 1 < len(lines) and lines.text(first).strip() and self._continues(row):
-                row += 1
+        lines, heads, first = self._snapshot.lines, [], 0
+        for row in range(len(lines)):
+            if row + 1 < len(lines) and lines.text(first).strip() and self._continues(row):
+                continue
             head = self._snapshot.stripped(Span(lines.start(first), lines.span(row).end))
-            row += 1
+            first = row + 1
             is_empty = head.start == head.end
             if not (is_empty or any(comment.contains(head) for comment in self.comments_in(head))):
                 heads.append(head)
