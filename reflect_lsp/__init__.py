@@ -34,6 +34,5 @@ def __getattr__(name: str) -> Any:
     """Every command imports this package, so the library is loaded when it is first used."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("reflect_lsp.api"), name, None) or getattr(
-        import_module("reflect_lsp.findings"), name
-    )
+    module = "findings" if name in ("Evidence", "Failure", "Report", "Usage", "UsageError") else "api"
+    return getattr(import_module(f"{__name__}.{module}"), name)

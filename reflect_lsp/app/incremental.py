@@ -186,9 +186,8 @@ def _stamps(start: Path, top: Path) -> str | None:
         starts += (target for target in targets if not target.is_relative_to(top))
         if _INSTALLED.search(parent):
             # An installer writes these files anew. A folder's own time also changes when a run leaves a cache there.
-            marks = (
-                f"{name}/{mark}" for name in {*folders} - {"__pycache__"} for mark in _MARKS_OF_A_PACKAGE
-            )
+            packages = {*folders} - {"__pycache__"}
+            marks = (f"{name}/{mark}" for name in packages for mark in _MARKS_OF_A_PACKAGE)
             paths += (f"{parent}/{name}" for name in (*marks, *names))
             folders[:] = [name for name in folders if name.startswith("@")]
         else:

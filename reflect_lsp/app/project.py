@@ -240,6 +240,10 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         assert file is not None
         return self.project_of(file.parent)
 
+    def entry_of(self, path: Path) -> Path:
+        """Returns the folder of installed packages that stands for a file in a change, or else the file."""
+        return self.foreign_around(path.parent) or path
+
     def fails_the_run(self, finding: Finding) -> bool:
         """Returns True when a finding is as severe as its project's `fail-on`."""
         level = self.owner_of(finding.path).settings.fail_on
@@ -272,7 +276,7 @@ class Projects(AbstractAsyncContextManager["Projects"]):
         change, unknown = await together(changing, history.repository.untracked())
         base = change.base and change.base.tree
         assert isinstance(base, StoredTree)
-        unknown = list(dict.fromkeys(self.foreign_around(path.parent) or path for path in unknown))
+        unknown = list(dict.fromkeys(map(self.entry_of, unknown)))
         untracked = [path for path in unknown if not path.is_dir()]
         absent: list[Path] = []
         if request.staged:
@@ -283,9 +287,8 @@ class Projects(AbstractAsyncContextManager["Projects"]):
             # Text that is given, or a named file that git ignores, may differ without git knowing.
             unseen = {path: path for path in (*untracked, *paths) if not path.is_dir()}
             unseen |= {path: path for path in await history.edited_submodules(base)}
-            absent = await history.repository.outside_checkout(
-                [p for p in change.moves if not head.exists(p)]
-            )
+            missing = [path for path in change.moves if not head.exists(path)]
+            absent = await history.repository.outside_checkout(missing)
             moves = {new: old for new, old in change.saved_moves.items() if new not in absent}
             change = replace(change, saved_moves={**unseen, **moves})
             # What a sparse checkout lacks is missing on both sides, and so is not the change's doing.

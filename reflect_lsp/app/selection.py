@@ -41,11 +41,11 @@ class Selection:
 
     async def changed(self) -> list[Target]:
         """Reads the changed files, and says why any of them is passed over. Raises UsageError."""
-        change, excluded = self._projects.change, []
+        change, entry_of, excluded = self._projects.change, self._projects.entry_of, []
         assert change is not None
         head, files = change.head, await self._listed(change.moves)
         others = {*change.moves, *self._projects.untracked_folders}.difference(files, self._request.places)
-        for path in sorted(filter(head.exists, set(map(self._entry, filter(self._answers_for, others))))):
+        for path in sorted(filter(head.exists, set(map(entry_of, filter(self._answers_for, others))))):
             if not head.leaves(path) and (reason := self._why_passed_over(path)):
                 self._skip(path, reason)
             else:
@@ -53,23 +53,16 @@ class Selection:
                 self._skip(path, "it is a link that leaves the project" if head.leaves(path) else _EXCLUDED)
         if excluded:
             self._note(f"Changed, but excluded from review: {listed(excluded)}")
-        outside = [p for p in change.moves if not p.is_relative_to(self._request.places[0])]
+        outside = (p for p in change.moves if not p.is_relative_to(self._request.places[0]))
         if self._request.paths is HERE and (count := sum(map(change.differs, outside))):
-            self._note(
-                f"{counted(count, 'file')} changed outside this folder; name {head.top} to review it all"
-            )
-        self._due = sorted(
-            {self._entry(p) for p in change.moves if self._answers_for(p) and change.differs(p)}
-        )
+            advice = f"name {head.top} to review it all"
+            self._note(f"{counted(count, 'file')} changed outside this folder; {advice}")
+        self._due = sorted({entry_of(p) for p in change.moves if self._answers_for(p) and change.differs(p)})
         return list(filter(None, map(self._read, files)))
 
     def deleted(self) -> list[Path]:
         change = self._projects.change
         return [p for p in change.gone if p in change.moves and self._answers_for(p)] if change else []
-
-    def _entry(self, path: Path) -> Path:
-        """In a report, a folder of installed packages stands for all its files."""
-        return self._projects.foreign_around(path.parent) or path
 
     def _answers_for(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self._request.places)) and self._in_shard(path)
@@ -77,8 +70,9 @@ class Selection:
     def _in_shard(self, path: Path) -> bool:
         if self._request.shard is None:
             return True
-        root = self._projects.root_of(path.parent)
-        return self._request.shard.holds(path.relative_to(find_repository(root) or root).as_posix())
+        entry = self._projects.entry_of(path)
+        root = self._projects.root_of(entry.parent)
+        return self._request.shard.holds(entry.relative_to(find_repository(root) or root).as_posix())
 
     async def _listed(self, among: Collection[Path] | None) -> list[Path]:
         change, paths = self._projects.change, self._request.places
@@ -175,13 +169,13 @@ class Selection:
     def _why_passed_over(self, path: Path) -> str | None:
         """Says why a walk passes over a file that nothing excludes."""
         head, change = self._projects.head_of(path.parent), self._projects.change
-        if self._projects.foreign_around(path):
-            return "it holds installed packages or a cache"
         if head.tree.is_folder(path):
+            if self._projects.foreign_around(path):
+                return "it holds installed packages or a cache"
             if path.is_symlink():
                 return "it is a link to a folder"
             # A submodule that is not checked out is an empty folder.
-            is_repository = head.exists(path / ".git") or not head.tree.children(path)
+            is_repository = find_repository(path) == path or not head.tree.children(path)
             return "it is a repository of its own" if is_repository else "a folder has taken its place"
         if (grammar := head.grammar_of(path)) is None:
             return why_never_read(path) or _SWITCHED_OFF.format(known_in(path, head.tree).name)

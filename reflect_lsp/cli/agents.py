@@ -71,9 +71,11 @@ def hook_command(diff: str, **settings: Any) -> None:
     except (ValueError, AttributeError):
         raise click.ClickException("standard input is not a hook's event, which is a JSON object") from None
     try:
+        if folder := os.environ.get("CLAUDE_PROJECT_DIR"):
+            os.chdir(folder)
         # The agent may stand in any folder of its repository. A home folder is no checkout.
-        top = find_repository(absolute("."))
-        os.chdir(os.environ.get("CLAUDE_PROJECT_DIR") or (top if top and not holds_home(top) else "."))
+        elif (top := find_repository(absolute("."))) and not holds_home(top):
+            os.chdir(top)
         request = Request(diff=diff, suggest=True, most_fixes=texts.MOST_FIXES, settings=Flags(settings))
         sys.exit(run_interruptibly(_review_turn(request, is_again)))
     except (UsageError, ToolError, OSError) as error:

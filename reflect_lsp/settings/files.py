@@ -11,7 +11,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Protocol, Union, get_args, get_origin, get_type_hints
@@ -50,7 +50,6 @@ def parse_toml(raw: bytes) -> dict[str, Any]:
         raise TableError(f"is not valid TOML: {error}{hint}") from None
 
 
-@lru_cache(maxsize=1024)
 def folded(name: str) -> str:
     """Names match whatever their case, and with `-`, `_` or camelCase between words."""
     return name.strip().lower().replace("-", "").replace("_", "")

@@ -97,9 +97,7 @@ def load_settings(
         if getattr(settings, name) != before or (name == "languages" and name not in given):
             origins[name] = f"`{key}` in {file_name}"
     settings = _with_endpoint(replace(settings, origins=origins))
-    endpoint = [
-        name for name in ("base_url", "api_key") if (user | environment | given).get(name, "").strip()
-    ]
+    endpoint = [name for name in ("base_url", "api_key") if name in origins and getattr(settings, name)]
     if endpoint and not settings.model and settings.provider == "openai":
         notes.append(f"No model is asked: {origins[endpoint[0]]} is set, but {VARIABLES['model']} is not")
     conflicts = _conflicts(root, settings, user | given)

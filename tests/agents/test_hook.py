@@ -83,6 +83,15 @@ def test_a_wrong_set_up_tells_the_user_and_makes_no_loop(shop, flags, event, wor
     assert run.code == 1 and words in run.err
 
 
+def test_the_agent_may_have_deleted_the_folder_that_it_stands_in(shop, monkeypatch):
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(shop.root))
+    shop.write("new.py", BUG)
+    (folder := shop.root / "gone").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    assert "new.py:1" in stop(shop).err
+
+
 def test_from_a_subfolder_the_whole_change_is_reviewed(shop, monkeypatch):
     monkeypatch.delenv("CLAUDE_PROJECT_DIR", raising=False)
     shop.write("new.py", BUG)

@@ -241,6 +241,16 @@ def test_installed_packages_are_one_entry_and_the_model_hears_of_none(branch, mo
     ]
 
 
+def test_one_shard_answers_for_a_folder_of_installed_packages(branch):
+    project = branch({"a.py": ""})
+    write(project, {f"node_modules/x/{number}.js": "x = 1\n" for number in range(1, 7)})
+    project.git("add", "--all")
+    shards = [project.review(*DIFF, "--shard", shard).json for shard in ("1/2", "2/2")]
+    assert [file for shard in shards for file in shard["skipped"]] == [
+        {"path": "node_modules", "reason": "it holds installed packages or a cache"}
+    ]
+
+
 def test_a_file_that_became_a_folder_is_no_repository(branch):
     project = branch({"config": "a\n"})
     (project.root / "config").unlink()

@@ -72,6 +72,7 @@ def test_a_submodule_update_that_breaks_a_caller(project, tmp_path):
         run = project.review(*flags)
         assert found(run) == [("cart.py", "total", "wrong-arguments")]
         assert "The submodule library changed" in notes(run)
+        assert run.json["skipped"] == [{"path": "library", "reason": "it is a repository of its own"}]
     assert found(project.review("--diff", "HEAD~1", "library")) == [("library/prices.py", "new", MUTABLE)]
     assert "one git repository" in project.review("--diff", "HEAD", "library", "cart.py").err
     project.commit()
