@@ -162,8 +162,9 @@ class Python(Language):
         if proposal := finding.proposal:
             edits = (trimmed(finding.snapshot.data, edit) for edit in proposal.edits)
             proposal = replace(proposal, patch=Patch.of(finding.snapshot, edits))
-            is_a_default = finding.rule == "mutable-default"
-            if is_a_default and (widened := _with_optional_annotation(finding, proposal)):
+            if finding.rule == "mutable-default" and (
+                widened := _with_optional_annotation(finding, proposal)
+            ):
                 yield widened
             yield proposal
         if finding.rule == "undefined-name":

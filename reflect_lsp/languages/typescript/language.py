@@ -18,6 +18,7 @@ from reflect_lsp.processes import ToolError, run
 from reflect_lsp.repo import Checkout, Revision
 from reflect_lsp.settings.places import up_to_repository
 from reflect_lsp.text import Snapshot
+from reflect_lsp.text.spans import merged
 
 _OLDEST = 7
 _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
@@ -146,12 +147,9 @@ def _is_unseen(before: Snapshot | None, after: Snapshot | None) -> bool:
 
 
 def _interface(snapshot: Snapshot) -> list[object]:
-    parts, done = list[object]([snapshot.path]), 0
-    bodies = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
-    for body in sorted(found["body"] for found in bodies):
-        parts += [snapshot.data[done : body.start]] if body.start >= done else []
-        done = max(done, body.end)
-    return [*parts, snapshot.data[done:]]
+    functions = () if snapshot.syntax.has_error() else snapshot.syntax.matches(_TYPED_BODIES)
+    bodies = merged(function["body"] for function in functions)
+    return [snapshot.path, *map(snapshot.slice, snapshot.span.gaps(bodies))]
 
 
 class _ImportGraph:

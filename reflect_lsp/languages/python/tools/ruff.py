@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from reflect_lsp.findings import Candidate
-from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Diagnostics
+from reflect_lsp.languages import PARSE_ERROR, Codes, Diagnostic, Diagnostics, grouped
 from reflect_lsp.languages.python.environment import bundled_program
 from reflect_lsp.languages.python.tools.kinds import own_requirement
 from reflect_lsp.processes import ToolError, death, isolating, run
@@ -48,11 +48,8 @@ async def run_ruff(snapshots: list[Snapshot], codes: Sequence[str], options: Seq
             items = await _output([*command, f"--stdin-filename={names[0]}", "-"], None, batch[0].data)
         else:
             items = await _check_copies(command, dict(zip(names, batch, strict=True)))
-        found: list[list[Diagnostic]] = [[] for _ in batch]
-        for item in items:
-            index = int(re.findall(r"source(\d+)", item["filename"])[-1])
-            found[index].append(_diagnostic(item, batch[index]))
-        return found
+        by_index = grouped(items, lambda item: int(re.findall(r"source(\d+)", item["filename"])[-1]))
+        return [[_diagnostic(item, one) for item in by_index.get(i, ())] for i, one in enumerate(batch)]
 
     return await isolating(check, snapshots, _BATCH)
 

@@ -112,12 +112,11 @@ class Semantics:
         self._library_at = cache(partial(PackageText, read=self.read, is_library=True))
         self._lines_of = lru_cache(maxsize=64)(LineIndex)
         self._files: dict[str, SourceFile] = {}
-        self._declared: dict[PyNode, list[PyNode]] = {}
         self._lineages: dict[PyNode, Lineage] = {}
 
     def drop_trees(self) -> None:
         """Frees the trees. One is some thirty times its text, so a large check does this after each batch."""
-        self._files, self._declared, self._lineages = {}, {}, {}
+        self._files, self._lineages = {}, {}
 
     def read(self, name: str) -> bytes:
         """Reads each file once, so that a span stays true when the file is saved meanwhile."""
@@ -140,9 +139,7 @@ class Semantics:
     async def declarations(self, node: PyNode) -> list[PyNode]:
         """Finds the declarations of a name, or of the last name of a dotted one."""
         name = _last_name(node)
-        if name.type == "identifier" and name not in self._declared:
-            self._declared[name] = self._places(await self._ask("declaration", name))
-        return self._declared.get(name, [])
+        return self._places(await self._ask("declaration", name)) if name.type == "identifier" else []
 
     async def signature_of(self, callee: PyNode) -> str:
         return _hover_text(await self._ask("hover", _last_name(callee)))

@@ -3,6 +3,7 @@
 ty's command line cannot read unsaved text.
 """
 
+import asyncio
 import os
 import re
 import shutil
@@ -25,8 +26,7 @@ from reflect_lsp.languages.python.tools.handlers.values import returned_coroutin
 from reflect_lsp.languages.python.tools.kinds import has_script_header, is_script, is_test
 from reflect_lsp.languages.python.tools.ruff import TYPE_IGNORE, suppression_after
 from reflect_lsp.languages.python.tools.semantics import Semantics
-from reflect_lsp.languages.servers.client import LanguageServer, ResponseError
-from reflect_lsp.processes import together
+from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.repo import Change, Checkout, Revision
 from reflect_lsp.settings.files import lookup
 from reflect_lsp.text import Snapshot
@@ -94,7 +94,7 @@ class Ty(LanguageServer):
         super().__init__(setup.root, checkout, [bundled_program("ty"), "server"], settings)
         self._cwd, self._project_root, self._first = self.root, setup.root, options.first_folders
         self._sema = Semantics(self, {})
-        self._pulled: dict[Snapshot, list[Diagnostic] | ResponseError] = {}
+        self._pulled: dict[Snapshot, list[Diagnostic] | BaseException] = {}
 
     def _on_message(self, method: str, params: Any) -> None:
         if method == "window/showMessage" and "Failed to load" in params["message"]:
@@ -117,13 +117,11 @@ class Ty(LanguageServer):
         self._sema.drop_trees()
         # With the longest first, ty's threads end together.
         longest = sorted(batch, key=lambda snapshot: -len(snapshot.data))
-        self._pulled = dict(zip(longest, await together(*map(self._pull, longest)), strict=True))
+        answers = await asyncio.gather(*map(self._pull, longest), return_exceptions=True)
+        self._pulled = dict(zip(longest, answers, strict=True))
 
-    async def _pull(self, snapshot: Snapshot) -> list[Diagnostic] | ResponseError:
-        try:
-            items = await self._items(snapshot)
-        except ResponseError as error:
-            return error
+    async def _pull(self, snapshot: Snapshot) -> list[Diagnostic]:
+        items = await self._items(snapshot)
         found = [_with_operands(self._diagnostic(snapshot, i, i["code"])) for i in items if i.get("code")]
         in_test = is_test(snapshot, self._project_root)
         if any(handlers.needs_tree(one, in_test) and _is_heard(snapshot, one) for one in found):
@@ -133,15 +131,13 @@ class Ty(LanguageServer):
 
     async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:
         found, root = self._pulled[snapshot], self._project_root
-        if isinstance(found, ResponseError):
+        if isinstance(found, BaseException):
             raise found
-        is_async = b"async def" in snapshot.data
-        if not (found or is_async):
-            return []
         file = self._sema.file(self.uri_of(snapshot))
         heard = [one for one in found if _is_heard(snapshot, one)]
         weighed = await handlers.weigh_by_types(self._sema, file, heard, found, is_test(snapshot, root))
-        weighed += await returned_coroutines(self._sema, file, found) if is_async else []
+        if b"async def" in snapshot.data:
+            weighed += await returned_coroutines(self._sema, file, found)
         return [await self._weigh_import(one, snapshot.path, review) for one in weighed]
 
     async def _weigh_import(self, found: Diagnostic, importer: Path | None, review: Pass) -> Diagnostic:
