@@ -160,9 +160,12 @@ class Blame:
     def _in_changed_tests(self) -> Iterator[Suspect]:
         """Blames the test's own file, its helpers and its tool's configuration."""
         for name in filter(self._head.is_test, self._head.changed):
-            snapshot = self._head.snapshot(name) if self._is_reached(name) else None
-            if snapshot and (span := snapshot.first_head(self._change.of(snapshot).rows)):
-                yield Suspect(snapshot, span, "the change is here, in the test or what sets it up")
+            if self._is_reached(name) and (snapshot := self._head.snapshot(name)):
+                own = self._change.of(snapshot)
+                missed = (gone for gone in own.deleted if mentions(self._failure.message, gone.unit.name))
+                sites = (self._change.site_of(gone, snapshot) for gone in missed)
+                if span := snapshot.first_head(own.rows) or next(sites, None):
+                    yield Suspect(snapshot, span, "the change is here, in the test or what sets it up")
 
     def _nearest_code(self) -> Iterator[Suspect]:
         """Where nothing tells a failure's cause, it shows in the product's code that it ran, or else in the test."""

@@ -55,6 +55,9 @@ class RunCritic:
             if labels := [f.label for f in failures if self._is_old(f) and f.since == since]:
                 yield Report(notes=(f"Failing {how} before this change: {listed(labels, 3)}",))
         causes = await self._causes(tested, [failure for failure in failures if not self._is_old(failure)])
+        # A test that could not be judged by itself, such as a new one, may raise the very error of a finding.
+        traced = {f.symptom for _, some in causes for f in some if f.error and f.since == "change"}
+        self._unchecked = {r: reason for r, reason in self._unchecked.items() if r.symptom not in traced}
         if not any(report.failing for report in self._unchecked):
             head.keep_unsure()
         job.on_early(())

@@ -153,9 +153,9 @@ class SuiteResult:
         return self.of(name) or self.of("")
 
     def passes(self, name: str) -> bool:
-        """A suite as a whole passes when its tests got to run, whatever became of them."""
-        report = self.of(name)
-        return report.status == "passed" if report else not name and self.count > 0
+        """A suite as a whole passes when it loads, whatever becomes of its tests, and even if it skips itself."""
+        report, good = self.of(name), ("passed",) if name else ("passed", "skipped")
+        return report.status in good if report else not name and bool(self.reports)
 
     @property
     def worst(self) -> TestReport | None:

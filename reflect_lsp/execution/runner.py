@@ -380,5 +380,5 @@ async def _bad(
     for is_alone in (True, False):
         results = await rerun(version, [(suite, name if is_alone else "") for suite, name in bad], attempt)
         now = {(suite, name): results[suite].about(name) for suite, name in bad}
-        bad = {t: r for t, r in now.items() if not (is_good(r) if r else results[t[0]].passes(t[1]))}
+        bad = {t: r for t, r in now.items() if not (results[t[0]].passes(t[1]) or (r and is_good(r)))}
     return bad

@@ -68,6 +68,12 @@ def _owner_of(folder: Path) -> Path | None:
     return top if top and not holds_home(top) else _marked(folder)
 
 
+def comes_with(root: Path, program: Path) -> bool:
+    """Returns True for a program that a project's checkout may have brought, or a link to one."""
+    top, real = _owner_of(root) or root, Path(os.path.realpath(program))
+    return not holds_home(top) and (program.is_relative_to(top) or real.is_relative_to(top))
+
+
 def holds_home(folder: Path) -> bool:
     return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
 

@@ -117,6 +117,59 @@ def test_a_deleted_module_that_is_loaded_by_name(branch, mode):
     assert_new_failure(project.review(*mode, *RUN), "loader.py")
 
 
+EIGHT = "\n\n@pytest.fixture\ndef eight():\n    return 8\n"
+CONFTEST = (
+    f"import pytest\n\nimport half\n\n\n@pytest.fixture(autouse=True)\ndef warm():\n    half.half(2)\n{EIGHT}"
+)
+WITH_FIXTURES = {
+    "half.py": HALF,
+    "conftest.py": CONFTEST,
+    "test_half.py": "import half\n\n\ndef test_it(eight):\n    assert half.half(eight) == 4\n",
+    "test_more.py": "def test_it(eight):\n    assert eight\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("conftest", "place"),
+    [
+        pytest.param(CONFTEST.replace("def eight", "def even"), "conftest.py", id="renamed"),
+        pytest.param(CONFTEST.replace(EIGHT, ""), "conftest.py", id="deleted"),
+        pytest.param(None, "test_half.py", id="deleted with its file"),
+    ],
+)
+def test_a_fixture_that_the_change_takes_away(branch, conftest, place):
+    project = branch(WITH_FIXTURES)
+    write(project, {"conftest.py": conftest})
+    assert_new_failure(project.review(*DIFF, *RUN), place)
+
+
+@pytest.mark.parametrize("at_base", ["test_it()", "test_it(mocker)"])
+def test_a_plugins_fixture_that_is_missing_is_no_finding(branch, at_base):
+    project = branch({"test_it.py": f"def {at_base}:\n    assert 1\n"})
+    project.write("test_it.py", "def test_it(mocker):\n    assert mocker\n")
+    run = project.review(*DIFF, *RUN)
+    assert (run.code, run.json["findings"]) == (3, [])
+    assert "a plugin may be missing" in run.json["failures"][0]["message"]
+
+
+IMPORTS_HALF = "import pytest\n\nfrom half import half\n"
+NEVER_RUN = {
+    "test_marked.py": f"{IMPORTS_HALF}\n\n@pytest.mark.skip\ndef test_it():\n    half(2)\n",
+    "test_whole.py": f'{IMPORTS_HALF}\npytest.skip("no server", allow_module_level=True)\n',
+    "test_blocked.py": f"{IMPORTS_HALF}\n\ndef test_it(mocker):\n    half(2)\n",
+}
+
+
+@pytest.mark.parametrize("added", [{}, {"test_new.py": TEST_HALF}], ids=["old files", "and a new one"])
+def test_files_that_no_longer_load_are_one_finding_even_if_their_tests_never_ran(branch, added):
+    project = branch({"half.py": HALF, **NEVER_RUN})
+    write(project, {"half.py": HALF.replace("half", "halved"), **added})
+    run = project.review(*DIFF, *RUN)
+    assert (run.code, [path for path, rule in found(run) if rule == "import-crash"]) == (1, ["half.py"])
+    (crash,) = (finding for finding in run.json["findings"] if finding["rule"] == "import-crash")
+    assert all(name in str(crash["evidence"]) for name in NEVER_RUN)
+
+
 def test_a_deletion_is_found_after_a_review_that_passed(branch):
     project = branch(MEMBERS)
     assert found(project.review(*RUN)) == []

@@ -18,6 +18,17 @@ def total(prices):
 def count(prices):
     return len(prices)
 """
+TORN_DOWN = """
+import unittest
+from cart import total
+
+class Totals(unittest.TestCase):
+    def tearDown(self): total([])
+
+    def test_it(self):
+        prices = [5]
+        self.assertEqual(total(prices), 5)
+"""
 
 
 def documented(examples, body):
@@ -123,8 +134,10 @@ async def test_a_failing_test_gives_the_call_and_both_values(shop, test):
                             self.assertEqual(total(prices), sum(prices))
             """,
         ),
+        ("test_cart.py", TORN_DOWN),
+        ("tests.py", TORN_DOWN),
     ],
-    ids=["a teardown", "a later subtest"],
+    ids=["a teardown", "a later subtest", "a tearDown under pytest", "a tearDown under unittest"],
 )
 async def test_a_call_after_the_failure_is_not_told_as_the_one_that_failed(shop, name, test):
     shop.write({"pyproject.toml": ""} if name == "tests.py" else {})

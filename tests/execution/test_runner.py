@@ -142,6 +142,22 @@ async def test_a_shared_fixture_that_another_one_asks_for_takes_none_of_the_test
     assert outcome.status == "passed" and 2 <= outcome.seconds < 30
 
 
+async def test_tearing_a_shared_fixture_down_takes_none_of_the_last_tests_time(shop):
+    shop.write({"thing.py": A_CLOCK})
+    test = """
+        import pytest, thing
+
+        @pytest.fixture(scope="session")
+        def database():
+            yield
+            thing.skipped.append(30)
+
+        def test_it(database): thing.take(2)
+        """
+    outcome = await run_the_one_test(shop, test)
+    assert outcome.status == "passed" and 2 <= outcome.seconds < 30
+
+
 async def test_a_hang_in_a_shared_fixture_is_given_the_time_that_it_took(shop):
     shop.write({"thing.py": f"{A_CLOCK}\ndef connect():\n    while True: take(10)\n"})
     test = """

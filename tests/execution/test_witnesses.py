@@ -5,6 +5,7 @@ import pytest
 from reflect_lsp.api import review_async
 from reflect_lsp.critique.driver import Review
 from reflect_lsp.jobs import Job, Target
+from tests.execution.claims import tried
 from tests.support.model import claim, revision
 
 PRICES = """
@@ -92,6 +93,55 @@ async def test_a_deliberate_raise_reproduces_nothing(shop, model):
 async def test_the_projects_tests_outrank_a_witness(shop, model):
     report = await reviewed(shop, model, claim("discount", FORMULA, witness="assert discount(5, 50) == 2"))
     assert (report.findings, report.hidden["refuted"]) == ((), 1)
+
+
+SHAPES = """
+def pairs(text):
+    for at in range(0, len(text), 2):
+        yield text[at : at + 2]
+
+def lazily(text):
+    def letters(): yield from text
+    return letters()
+
+def words(text, *, separator: str = " "):
+    return text.split(separator)
+
+async def fetched(text):
+    return text.upper()
+
+class Cart(list):
+    def total(self):
+        return sum(self) or None
+"""
+TEST_SHAPES = """
+import asyncio
+from shapes import *
+
+def test_all():
+    assert list(pairs("abc")) == ["ab", "c"] and next(lazily("abc")) == "a"
+    assert words("a b") == words("a,b", separator=",") == ["a", "b"]
+    assert asyncio.run(fetched("a")) == "A" and Cart([2]).total() == 2
+"""
+
+
+@pytest.mark.parametrize(
+    ("quote", "witness", "outcome"),
+    [
+        ("yield text[", "assert list(pairs('abc')) == ['ab']", "REFUTED"),
+        ("yield text[", "found = tuple(pairs('abc'))  # All.\nassert found == ('ab',), found", "REFUTED"),
+        ("yield text[", "assert list(pairs('a')) == []", "REPRODUCED"),
+        ("return letters()", "assert list(lazily('a')) == []", "REPRODUCED"),
+        ("text.split(", "assert words('a b') == ['a b']", "REFUTED"),
+        ("text.split(", "assert words('a,b') == ['a', 'c']", "REPRODUCED"),
+        ("text.upper()", "assert await fetched('a') == 'a'", "REFUTED"),
+        ("sum(self)", "assert Cart().total() == 0", "REPRODUCED"),
+    ],
+)
+def test_a_test_contradicts_a_witness_about_the_same_call_alone(shop, quote, witness, outcome):
+    shop.write({"shapes.py": SHAPES, "test_shapes.py": TEST_SHAPES})
+    attempt = tried(shop, "shapes.py", quote, None, witness, sandbox=False)
+    assert attempt.outcome.name == outcome, attempt.feedback
 
 
 @pytest.mark.parametrize(

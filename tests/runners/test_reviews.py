@@ -231,8 +231,24 @@ def test_what_cannot_be_run_is_said(project, model, only_git):
     project.write("cart.js", "exports.name = 'cart';\n")
     project.write("test/cart.js", "require('../cart');\nit('is', () => {});\n")
     run = project.review("--run", "cart.go", "cart.js")
-    assert (run.code, failures(run)) == (3, ["no test was run: `go` is not on the PATH; install it"])
+    assert (run.code, failures(run)) == (
+        3,
+        ["no test was run: `go` is not on the PATH; install it outside the repository"],
+    )
     assert "Not run, since mocha is none of vitest, jest or `node --test`: test/cart.js" in run.json["notes"]
+
+
+def test_a_program_from_elsewhere_in_the_repository_runs_no_test(project, only_git, monkeypatch):
+    project.write("shop/pyproject.toml", "")
+    project.write("shop/go.mod", "module shop\n")
+    project.write("shop/cart_test.go", "package shop\n")
+    project.write("bin/go", "#!/bin/sh\nexit 1\n")
+    (project.root / "bin/go").chmod(0o755)
+    project.commit()
+    monkeypatch.setenv("PATH", str(project.root / "bin"), prepend=":")
+    run = project.review("--run", "shop/cart_test.go")
+    refusal = "no test was run: `go` is not on the PATH; install it outside the repository"
+    assert (run.code, failures(run)) == (3, [refusal])
 
 
 def test_a_build_that_tests_may_use_in_place_of_the_change_is_named(tool, project):

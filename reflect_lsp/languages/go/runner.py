@@ -71,7 +71,6 @@ _NOT_HERE = {
 
 
 class GoTestbed(ToolTestbed):
-    title = "Go"
     tools = "`go test`"
     test_name = "{}_test.go"
     suffixes = (".go",)

@@ -68,7 +68,7 @@ class PythonTestbed(RunContext):
         if not (locator and is_runnable) or len({snapshot.first_head([row]) for row in rows} - {None}) < 2:
             return [suspect]
         base = self.change.before(snapshot.path) or Snapshot(b"", GRAMMAR)
-        first, *others = await locator.changed(name, base, unit.span) or [suspect]
+        first, *others = (await locator.localized(name, base, [unit.span]))[1] or [suspect]
         reason = suspect.reason if suspect.is_proven else first.reason
         return [replace(suspect, span=first.span, reason=reason), *others]
 
@@ -88,8 +88,7 @@ class PythonTestbed(RunContext):
         return await compared(self, new, finding)
 
     async def survivors(self, claims: Sequence[Finding]) -> Sequence[Finding]:
-        async with self.module(claims[0].path) as runner:
-            return await disproved(runner, claims)
+        return await disproved(self.module(claims[0].path), claims)
 
     async def contradicts(self, claim: Finding, witness: str) -> bool:
         async with self.module(claim.path) as runner:
@@ -99,7 +98,7 @@ class PythonTestbed(RunContext):
         return claim.snapshot.grammar is GRAMMAR and is_documented(claim, witness)
 
     def module(self, path: Path | None) -> ModuleRunner:
-        """The caller closes it."""
+        """A caller that runs examples on it closes it."""
         return ModuleRunner(self, self.name_of(path))
 
 

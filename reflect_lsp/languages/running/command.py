@@ -38,7 +38,6 @@ _ASSERTION = re.compile(r"(?i)assert|expectation|comparisonfailure|^fail(ed|ure)
 class CommandTestbed(ToolTestbed):
     """Nothing is known of what the command runs, so every file but prose may matter to it."""
 
-    title = "project's"
     tools = "`test-command`"
     test_name = "{}_test"
     suites = (_ALL,)

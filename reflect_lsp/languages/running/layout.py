@@ -3,7 +3,6 @@
 import os
 import re
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from typing import Self
 from reflect_lsp.execution.permissions import starting
 from reflect_lsp.execution.results import Executed, SuiteResult
 from reflect_lsp.execution.testbed import Overlay, RunScope, Suspect, Testbed, Tested
-from reflect_lsp.languages import reachable
+from reflect_lsp.languages import grouped, reachable
 from reflect_lsp.repo import Revision
 from reflect_lsp.store.database import digest
 from reflect_lsp.text import FileUnit, Snapshot, Span, Unit, listed
@@ -124,6 +123,8 @@ class Layout(Testbed):
     """Matches a test that may read source files as data."""
     variables: re.Pattern[bytes]
     """Captures the name of an environment variable that code asks for."""
+    throws: re.Pattern[bytes]
+    """Matches a line that fails on purpose."""
     blocks = ""
     """This query captures as `block` each body of a function, and each block of statements."""
 
@@ -249,11 +250,9 @@ class Layout(Testbed):
 
     @cached_property
     def _users(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for node in reachable(self.suites, self._uses):
-            for used in self._uses(node):
-                found[used].append(node)
-        return found
+        edges = ((node, used) for node in reachable(self.suites, self._uses) for used in self._uses(node))
+        by_used = grouped(edges, lambda edge: edge[1])
+        return {used: [node for node, _ in some] for used, some in by_used.items()}
 
 
 def folders_above(name: str) -> list[str]:

@@ -25,7 +25,7 @@ from reflect_lsp.sandbox import Process, Program, Sandbox
 from reflect_lsp.sandbox.keeper import remove_folder
 from reflect_lsp.sandbox.program import LARGEST_FILE, check_size, is_environment, secrets_among
 from reflect_lsp.settings import Settings
-from reflect_lsp.settings.places import cache_folder, find_repository
+from reflect_lsp.settings.places import cache_folder, comes_with, find_repository
 from reflect_lsp.store.database import digest, from_json
 
 _PACKAGES = "node_modules"
@@ -347,14 +347,14 @@ async def _lines_of(process: Process) -> AsyncIterator[bytes]:
 async def ask_program(words: Sequence[str], root: Path, variables: _Variables, kind: type[T]) -> T:
     """Returns what the program on the user's PATH says of itself in JSON. That may be a version manager's shim.
 
-    This is outside the sandbox, so it is not one of the project's, and does not start there. Raises RunError.
+    This is outside the sandbox, so it is not one of the repository's, and does not start there. Raises RunError.
     """
     name, *arguments = words
     folders = (folder for folder in os.get_exec_path() if os.path.isabs(folder))
     found = filter(None, (shutil.which(name, path=folder) for folder in folders))
-    program = next((path for path in found if not Path(os.path.realpath(path)).is_relative_to(root)), None)
+    program = next((path for path in found if not comes_with(root, Path(path))), None)
     if program is None:
-        raise RunError(f"no test was run: `{name}` is not on the PATH; install it")
+        raise RunError(f"no test was run: `{name}` is not on the PATH; install it outside the repository")
     try:
         finished = await run([program, *arguments], cwd=Path(root.anchor), env={**os.environ, **variables})
         if finished.code:

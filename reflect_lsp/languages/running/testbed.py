@@ -9,7 +9,6 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
 
 from reflect_lsp.execution.blame import on_the_stack, words_near
 from reflect_lsp.execution.permissions import Permissions, allowed_above, starting
@@ -107,13 +106,10 @@ class ToolTestbed(Layout):
     may_run: bool
     _ran: dict[str, SuiteResult]
     """It has the job's results for all versions, also those that the cache must not hold."""
-    title: ClassVar[str]
     keeps_builds = False
     """Its compiler has a cache, which only `Stage.build` can write."""
     patience = 6
     """It may go this many times `run-timeout` without a sign of progress."""
-    throws: ClassVar[re.Pattern[bytes]]
-    """Matches a line that fails on purpose."""
 
     def __post_init__(self) -> None:
         super().__init__(self.sources, self._adapter.runs_tests)
@@ -156,7 +152,7 @@ class ToolTestbed(Layout):
         run = ToolRun(tuple(dict.fromkeys([*reaching, *scope.suites])))
         results = cached = self._known(await self._keys(run))
         if self.may_run and run.suites:
-            scope.job.listeners.on_step(f"running the {self.title} tests that reach the code", 0, 0)
+            scope.job.listeners.on_step(f"running the tests that reach the code, with {self.tools}", 0, 0)
             results = await self._results(run)
         old = sum(result.count for result in cached.values())
         ran = Ran(sum(result.count for result in results.values()) - old, old)

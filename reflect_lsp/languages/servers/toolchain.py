@@ -15,7 +15,7 @@ from reflect_lsp.languages.servers.client import LanguageServer
 from reflect_lsp.processes import ToolError
 from reflect_lsp.repo import Checkout, Revision, Tree
 from reflect_lsp.settings.files import stamp
-from reflect_lsp.settings.places import find_repository, holds_home
+from reflect_lsp.settings.places import comes_with
 from reflect_lsp.text import Snapshot, listed
 
 _FILES_NAMED = 3
@@ -151,9 +151,7 @@ class ServerToolchain(LspToolchain):
         return True
 
     def _may_run(self, path: Path) -> bool:
-        top = find_repository(self._setup.root) or self._setup.root
-        is_inside = path.is_relative_to(top) or Path(os.path.realpath(path)).is_relative_to(top)
-        return self._setup.settings.run or holds_home(top) or not is_inside
+        return self._setup.settings.run or not comes_with(self._setup.root, path)
 
     def _search_path(self) -> list[str]:
         """Returns PATH without the folders inside the repository, which `npm run` and direnv add."""

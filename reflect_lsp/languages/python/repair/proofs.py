@@ -209,16 +209,12 @@ def _folder(tests: Sequence[Path], module: Path, root: Path) -> Path:
     return root if module.parent == root else root / "tests"
 
 
-def _script(source: str) -> Snapshot:
-    return Snapshot.from_text(source, GRAMMAR)
-
-
 def _body_of(witness: str, module: Snapshot, module_name: str) -> tuple[str, _Imports]:
     """Rewrites a script that ran among its module's names as the body of a test. Raises SyntaxError and ValueError."""
     lines = re.split(r"\r\n?|\n", unfenced(witness).strip())
     # The plain imports that open it move to the top of the file.
     opening = list(itertools.takewhile(lambda line: not line or GRAMMAR.is_import(line), lines[:-1]))
-    imports = _imports_of(_script("\n".join(opening)))
+    imports = _imports_of(Snapshot.from_text("\n".join(opening), GRAMMAR))
     source = "\n".join(lines[len(opening) :])
     # The runner calls the tests that a witness defines.
     source += "".join(f"\n{name}()" for name in _test_functions(ast.parse(source).body))
@@ -249,7 +245,7 @@ def _free_names(source: str) -> set[str]:
 
 def _indented(source: str, step: str, depth: int) -> str:
     """Indents with `step` for each level. The inside of a string stays as it is."""
-    script, edits = _script(source), []
+    script, edits = Snapshot.from_text(source, GRAMMAR), []
     old = _step_of(script).encode()
     for margin in re.finditer(rb"(?m)^(%b)*(?=.*\S)" % old, script.data):
         start = margin.start()
@@ -267,7 +263,7 @@ def _step_of(file: Snapshot) -> str:
 
 def _for_unittest(source: str) -> str:
     """Rewrites `assert` as the methods of a TestCase, which show the values that differ."""
-    script, edits = _script(source), []
+    script, edits = Snapshot.from_text(source, GRAMMAR), []
     for statement in (each for each in scope_statements(root_of(script)) if each.type == "assert_statement"):
         test, *message = code_children(statement)
         test = code_children(test)[0] if test.type == "parenthesized_expression" else test

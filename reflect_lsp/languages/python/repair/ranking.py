@@ -61,6 +61,7 @@ class SuspectRanking:
     def __init__(self, runner: ModuleRunner, symptoms: Symptoms, base: Snapshot | None) -> None:
         """What differs from `base` counts as just changed."""
         self._runner, self._snapshot, self._symptoms = runner, runner.snapshot, symptoms
+        self._rows = self._snapshot.file_lines
         self._changes = [edit.span for edit in line_edits(self._snapshot.data, base.data)] if base else []
         self._spectra: list[tuple[bool, frozenset[int]]] = []
         self._seed_lines: frozenset[int] = frozenset()
@@ -183,7 +184,3 @@ class SuspectRanking:
         # A deletion is at the start of the line that follows it, so it counts for both neighbours.
         reach = Span(own.start, lines.start(lines.line_of(own.end) + 1))
         return any(change.overlaps(reach) for change in self._changes)
-
-    def _rows(self, span: Span) -> range:
-        covered = self._snapshot.lines.covered(span)
-        return range(covered.start + 1, covered.stop + 1)

@@ -170,24 +170,21 @@ class Locator:
         self._passes = Counter(place for r in self._symptoms.passing for place in r.executed & seed.executed)
         """It counts the passing examples that run each function that the failing one ran."""
 
-    async def changed(self, path: str, base: Snapshot, within: Span) -> list[Suspect]:
-        """Ranks the statements that differ from `base`, and tries no edit."""
-        return (await self._localized(path, base, [within]))[1]
-
     async def anywhere(self, targets: Mapping[str, Target], has_base: bool) -> list[Suspect]:
         product = {name: target.snapshot for name, target in targets.items() if not self._is_test(name)}
         if refusals := [each for snapshot in product.values() for each in self._refusing(snapshot)]:
             return refusals
-        found = [(*await self._localized(name), name) for name in self._likeliest(product)]
+        found = [(*await self.localized(name), name) for name in self._likeliest(product)]
         if not (found := [each for each in found if each[1]]):
             return self._at_the_example(product)
         best, suspects, path = max(found, key=lambda each: each[0].locations[0].score)
         is_guess = has_base and best.locations[0].is_circumstantial
         return [*(self._likelier_outside(path, suspects[0], targets) if is_guess else ()), *suspects]
 
-    async def _localized(
+    async def localized(
         self, path: str, base: Snapshot | None = None, within: Sequence[Span] = ()
     ) -> tuple[Localization, list[Suspect]]:
+        """With `base`, it ranks the statements that differ from it, and tries no edit."""
         async with ModuleRunner(self._context, path) as runner:
             found = await localize(runner, base, self._symptoms, within, tries_edits=base is None)
         places = ((each.span, "; ".join(each.reasons)) for each in found.locations)

@@ -1,21 +1,24 @@
 """Holds a tool's claim or a model's witness against the project's own tests and docstrings."""
 
 import ast
-import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
 from reflect_lsp.findings import Finding
-from reflect_lsp.languages.python.nodes import BODIES, Node, root_of
+from reflect_lsp.languages.python.nodes import BODIES, Node, header, root_of, scope_statements
 from reflect_lsp.languages.python.runner.module_runner import ModuleRunner, quick_limit, quickest
 from reflect_lsp.languages.python.runner.records import TRACED, RunOptions
+from reflect_lsp.languages.python.runner.reports import is_literal
 from reflect_lsp.languages.python.runner.suites import parsed
-from reflect_lsp.languages.syntax.nodes import ancestors, node_at
+from reflect_lsp.languages.syntax.nodes import ancestors, node_at, text_of, walk
 from reflect_lsp.store.database import Recording
 from reflect_lsp.text import Edit, Snapshot, Span, Unit
 
 _MOST_MARKED_TESTS, _MOST_OBEYING_TESTS = 50, 100
 _MARKER = re.compile(r"lambda: (\d+)\)\(\)")
+_HELD = re.compile(r"(?m)^( *)(\w+) = (.+)\n\1assert \2\b")
+"""Matches a value that is given a name just before it is asserted on."""
+_AROUND_A_RESULT = ("", "await ", "asyncio.run()", "list()", "tuple()", "set()", "sorted()", "[*]")
 # Each of these is worked out only after all of its parts.
 _STRICT = frozenset(
     {"call", "argument_list", "keyword_argument", "list_splat", "dictionary_splat", "attribute", "subscript"}
@@ -48,7 +51,7 @@ async def disproved(runner: ModuleRunner, claims: Sequence[Finding]) -> list[Fin
     marked = _marked(snapshot, nodes)
 
     async def run(_: Recording) -> list[int]:
-        async with runner.edited(marked) as other:
+        async with ModuleRunner(context.edited({runner.path: marked.data}), runner.path) as other:
             outcomes = await other.run([result.example for result in chosen], TRACED)
         passed = [outcome for outcome in outcomes if outcome.status == "passed"]
         ran = [*passed, *other.imports.values()] if passed else []
@@ -67,12 +70,10 @@ def _place(root: Node, span: Span) -> Node | None:
         node = node.parent
     if node.parent and node.parent.type in _USING_A_VALUE:
         return node
-    for parent in ancestors(node):
-        if parent.type in _SIMPLE:
-            return parent
-        if parent.type in BODIES or parent.type in _USING_A_VALUE or parent.type == "type":
-            break
-    return None
+    holder = next(
+        (p for p in ancestors(node) if p.type in (*_SIMPLE, *BODIES, *_USING_A_VALUE, "type")), node
+    )
+    return holder if holder.type in _SIMPLE else None
 
 
 def _marked(snapshot: Snapshot, nodes: Sequence[Node]) -> Snapshot:
@@ -111,32 +112,40 @@ def is_documented(claim: Finding, witness: str) -> bool:
     docstring = "".join(claim.snapshot.slice(span).split()).replace('"', "'")
     for pair in _expectations(witness, unit.name):
         call, value = (re.escape("".join(ast.unparse(node).split())) for node in pair)
-        if re.search(rf"{call}(==|->|=>|returns|is|gives)?{value}(?!\d)", docstring):
+        if re.search(rf"{call}\)?(==|->|=>|returns|is|gives)?{value}(?!\d)", docstring):
             return True
     return False
 
 
 def _obeying(snapshot: Snapshot, unit: Unit, witness: str) -> Edit | None:
-    """Returns an edit that makes a function return what each `assert f(literals) == literal` expects."""
+    """Returns an edit that makes a function give what each `assert f(literals) == literal` expects."""
     head = snapshot.head_at(snapshot.stripped(unit.span))
     body = snapshot.syntax.statements_in(Span(head.end, unit.span.end)) if unit.kind == "function" else []
     first = next((s.span for s in body if s.span.start >= head.end and s.kind != "docstring"), None)
-    if first is None:
+    # What a test gets from one object says nothing of another, such as the witness's own.
+    if first is None or "self" in snapshot.syntax.tokens(Span(first.start, unit.span.end), prose=False):
         return None
     parameters = snapshot.syntax.functions_in(head)[0].parameters
     names = [name for name in parameters if name not in ("self", "cls", "/", "*")]
+    optional = (n.children for n in walk(root_of(snapshot), head) if n.type.endswith("default_parameter"))
+    defaults = [(text_of(parts[0]), value) for parts in optional for value in parsed(text_of(parts[-1]))]
+    own = scope_statements(next(n for n in ancestors(node_at(root_of(snapshot), first)) if n.type in BODIES))
+    is_generator = any(node.type == "yield" for each in own for node in walk(each, header(each)))
+    giving = "yield from {}; return" if is_generator else "return {}"
     indent, text = snapshot.slice(Span(snapshot.lines.whole(first).start, first.start)), ""
     for call, expected in _expectations(witness, unit.name):
-        given = [*zip(names, call.args, strict=False), *((k.arg or "", k.value) for k in call.keywords)]
-        if len(given) == len(names) and all(name in names and name.isidentifier() for name, _ in given):
-            same = " and ".join(f"repr({name}) == {repr(ast.literal_eval(value))!r}" for name, value in given)
-            text += f"if {same or True}: return {ast.unparse(expected)}{snapshot.newline}{indent}"
+        keywords = ((keyword.arg or "", keyword.value) for keyword in call.keywords)
+        given = dict[str, ast.AST]([*defaults, *zip(names, call.args, strict=False), *keywords])
+        if given.keys() == set(names) and all(n.isidentifier() and is_literal(given[n]) for n in names):
+            same = " and ".join(f"repr({name}) == repr({ast.unparse(given[name])})" for name in names)
+            text += f"if {same or True}: {giving.format(ast.unparse(expected))}{snapshot.newline}{indent}"
     return Edit(Span(first.start, first.start), text) if text and not indent.strip() else None
 
 
 def _expectations(witness: str, name: str) -> Iterator[tuple[ast.Call, ast.expr]]:
     """Yields each call of a function that a witness asserts on, and its result, where all are literals."""
-    for test in (node.test for s in parsed(witness) for node in ast.walk(s) if isinstance(node, ast.Assert)):
+    inlined = parsed(_HELD.sub(r"\1assert (\3)", ast.unparse(ast.Module(parsed(witness), []))))
+    for test in (node.test for s in inlined for node in ast.walk(s) if isinstance(node, ast.Assert)):
         match test:
             case ast.Compare(left, [ast.Eq() | ast.Is(), *_], [right, *_]):
                 sides = (left, right)
@@ -144,9 +153,9 @@ def _expectations(witness: str, name: str) -> Iterator[tuple[ast.Call, ast.expr]
                 sides = (operand, ast.Constant(False))
             case _:
                 sides = (test, ast.Constant(True))
-        for call, expected in (sides, sides[::-1]):
-            if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == name:
-                with contextlib.suppress(ValueError, TypeError):
-                    for value in (*call.args, *(keyword.value for keyword in call.keywords), expected):
-                        ast.literal_eval(value)
+        for subject, expected in (sides, sides[::-1]):
+            for call in (node for node in ast.walk(subject) if isinstance(node, ast.Call)):
+                is_result = ast.unparse(subject).replace(ast.unparse(call), "") in _AROUND_A_RESULT
+                is_plain = is_result and all(map(is_literal, (*call.args, *call.keywords, expected)))
+                if is_plain and ast.unparse(call.func).rpartition(".")[2] == name:
                     yield call, expected

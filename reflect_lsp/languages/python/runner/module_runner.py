@@ -35,9 +35,6 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         for worker in self._workers.values():
             await worker.close()
 
-    def edited(self, snapshot: Snapshot) -> "ModuleRunner":
-        return ModuleRunner(self.context.edited({self.path: snapshot.data}), self.path)
-
     @property
     def run_on_import(self) -> set[Place]:
         """What these functions returned stays in a warm worker, whatever body they are given later."""
@@ -86,7 +83,8 @@ class ModuleRunner(AbstractAsyncContextManager["ModuleRunner"]):
         """Runs examples with an edit swapped into the warm workers, or where that cannot be, in new ones."""
         if not is_cold and (swap := self.swap_for(edit)):
             return await self.run(examples, replace(options, swap=swap))
-        async with self.edited(self.snapshot.edited([edit])) as runner:
+        version = self.context.edited({self.path: apply_edits(self.snapshot.data, [edit])})
+        async with ModuleRunner(version, self.path) as runner:
             return await runner.run(examples, options)
 
     def swap_for(self, edit: Edit) -> tuple[str, int] | None:

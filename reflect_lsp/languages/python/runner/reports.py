@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.execution.results import Executed, TestReport, clipped
+from reflect_lsp.execution.results import Executed, TestReport, clipped, mentions
 from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.languages.python.nodes import Node, header, module_statements, root_of, statement_at
 from reflect_lsp.languages.python.runner.context import RunContext
@@ -23,7 +23,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "in": "to hold", "not i
 
 def report_of(context: RunContext, example: Example, outcome: Outcome, executed: Executed) -> TestReport:
     is_doctest = example.kind == "doctest"
-    shown = _as_written(context, example, outcome) if outcome.assertion else outcome
+    outcome = _with_fault_for_a_lack(context, example.source, outcome)
+    shown = _as_written(context, example, outcome) if outcome.assertion or outcome.failing else outcome
     report = TestReport(
         *example.id,
         "passed",
@@ -38,8 +39,6 @@ def report_of(context: RunContext, example: Example, outcome: Outcome, executed:
     if outcome.status == "broken":
         return replace(report, status="skipped" if report.name else "unloadable", message=outcome.message)
     is_optional = is_doctest and context.tests.leaves_out_doctests(example.source)
-    outcome = _with_fault_for_a_lack(context, example.source, outcome)
-    shown = _as_written(context, example, outcome)
     return _with_outcome(context, replace(report, is_optional=is_optional), outcome, shown)
 
 
@@ -58,12 +57,11 @@ def loading_report(context: RunContext, file: str, outcome: Outcome) -> TestRepo
 def _with_outcome(context: RunContext, report: TestReport, outcome: Outcome, shown: Outcome) -> TestReport:
     """`shown` is the outcome as a person is told it."""
     seconds, frames = context.launch.settings.run_timeout, outcome.frames[::-1]
-    if outcome.status == "slow":
-        message = f"it was still running after {PATIENCE * seconds:g} s (`run-timeout`)"
-        return replace(report, status="blocked", message=message)
+    if outcome.status in ("blocked", "slow"):
+        slow = f"it was still running after {PATIENCE * seconds:g} s (`run-timeout`)"
+        return replace(report, status="blocked", message=slow if outcome.timed_out else outcome.message)
     if not outcome.failing:
-        is_blocked = outcome.status == "blocked"
-        return replace(report, status="blocked" if is_blocked else "skipped", message=outcome.message)
+        return replace(report, status="skipped", message=outcome.message)
 
     def hide(text: str) -> str:
         return context.masker((report.suite,)).hide(text).replace(f"{context.sources.folder}/", "")
@@ -91,6 +89,10 @@ def _with_fault_for_a_lack(context: RunContext, file: str, outcome: Outcome) -> 
     if outcome.lacks and (is_models or outcome.lacks in context.deleted):
         message = outcome.message if is_models else f"No module named {outcome.lacks!r}"
         return replace(outcome, status="failed", message=message)
+    earlier = filter(None, (context.change.before(context.root / name) for name in context.changed))
+    if outcome.error == "FixtureLookupError" and any(mentions(old.text, outcome.lacks) for old in earlier):
+        message = f"the fixture `{outcome.lacks}` is not defined"
+        return replace(outcome, status="failed", message=message, caveat="a plugin may be missing")
     root, top = context.sources.root, context.sources.revision.top
     if outcome.lacks and outcome.error == "ModuleNotFoundError":
         near = [*(f for f in root.parents if f.is_relative_to(top)), *filter(Path.is_dir, root.iterdir())]
@@ -182,13 +184,13 @@ def _with_subject(outcome: Outcome, operands: list[ast.expr]) -> Outcome:
         return outcome
     subject, other = operands
     is_membership = outcome.operator in ("in", "not in")
-    if _is_literal(subject) if is_membership else _looks_expected(subject) and not _looks_expected(other):
+    if is_literal(subject) if is_membership else _looks_expected(subject) and not _looks_expected(other):
         subject, operator = other, _MIRRORED.get(outcome.operator, outcome.operator)
         outcome = replace(outcome, actual=outcome.expected, expected=outcome.actual, operator=operator)
     call, name = ast.unparse(subject), outcome.call.partition("(")[0]
     calls = [node for node in ast.walk(subject) if isinstance(node, ast.Call)]
     calls = [node for node in calls if ast.unparse(node.func).rpartition(".")[2] == name]
-    if len(calls) == 1 and not calls[0].keywords and not all(map(_is_literal, calls[0].args)):
+    if len(calls) == 1 and not calls[0].keywords and not all(map(is_literal, calls[0].args)):
         # The values that it was called with say more than the names of the test's variables.
         call = call.replace(ast.unparse(calls[0]), outcome.call)
     elif isinstance(subject, ast.Name | ast.Attribute) and outcome.call:
@@ -210,9 +212,9 @@ def _operands(statement: str) -> list[ast.expr]:
     return []
 
 
-def _is_literal(node: ast.AST) -> bool:
+def is_literal(node: ast.AST) -> bool:
     return not any(isinstance(inner, ast.Name | ast.Call) for inner in ast.walk(node))
 
 
 def _looks_expected(node: ast.expr) -> bool:
-    return node.id.lower().startswith(("exp", "want")) if isinstance(node, ast.Name) else _is_literal(node)
+    return node.id.lower().startswith(("exp", "want")) if isinstance(node, ast.Name) else is_literal(node)

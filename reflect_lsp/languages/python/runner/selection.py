@@ -211,7 +211,7 @@ class ExampleSelection:
         for result in results:
             example, outcome = result.example, result.outcome
             report = report_of(self._context, example, outcome, Executed(result.executed))
-            is_affected = outcome.failing and (self._job.only_new or example.source in self._scope.suites)
+            is_affected = report.failing and (self._job.only_new or example.source in self._scope.suites)
             is_blocked_test = outcome.status == "blocked" and example.kind == "test"
             if outcome.status == "passed" or is_affected or self._runs_a_target(result):
                 yield report

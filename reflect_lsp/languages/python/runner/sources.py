@@ -65,10 +65,9 @@ class FileIndex:
         self._outer = [unit.identity[1] for unit in snapshot.units if unit.kind != "function"]
         self._outer_names = frozenset(re.findall(r"\w+", "\n".join(self._outer)))
         self.units = defaultdict(list, grouped(snapshot.units, lambda unit: unit.symbol))
-        self.called_as: dict[str, set[str]] = defaultdict(set)
+        symbols = {unit.symbol for unit in self._functions}
+        self.called_as = grouped(symbols, lambda symbol: symbol.removesuffix(".__init__").rpartition(".")[2])
         """It gives the functions that a name calls. To name a class is to name its `__init__`."""
-        for unit in self._functions:
-            self.called_as[unit.symbol.removesuffix(".__init__").rpartition(".")[2]].add(unit.symbol)
 
     @cached_property
     def digests(self) -> dict[str, str]:

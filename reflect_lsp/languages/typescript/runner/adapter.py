@@ -39,7 +39,6 @@ _MOST_HANGS = 2
 
 
 class NodeTestbed(ToolTestbed):
-    title = "TypeScript"
     tools = "vitest, jest or `node --test`"
     test_name = "{}.test.mjs"
     suffixes = SUFFIXES

@@ -20,7 +20,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from itertools import takewhile
-from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -62,15 +61,12 @@ class _Allowance:
         self.seconds, self.patience = seconds, patience
         # A short allowance counts processor time, so that a busy machine does not change the result.
         self.wall = min(limit, 5 * seconds + 1)
-        self.started = _clocks_less(0, 0)
+        self.started = _clocks_less((0, 0))
         self.first_seen: dict[FrameType, float] = {}
 
-    def elapsed(self) -> tuple[float, float]:
-        return _clocks_less(*self.started)
 
-
-def _clocks_less(processor: float, wall: float) -> tuple[float, float]:
-    return _CLOCKS[0]() - processor, _CLOCKS[1]() - wall
+def _clocks_less(seconds: tuple[float, float]) -> tuple[float, float]:
+    return _CLOCKS[0]() - seconds[0], _CLOCKS[1]() - seconds[1]
 
 
 class Watchdog:
@@ -96,7 +92,7 @@ class Watchdog:
     def watching(self, patience: int, seconds: float | None = None) -> Iterator[None]:
         """Raises OutOfTime in its block. The time of a nested block does not count against the outer one."""
         limit, outer = self._project.opening["limit"], self._allowance
-        spent = outer.elapsed() if outer else (0, 0)
+        spent = _clocks_less(outer.started) if outer else (0, 0)
         allowance = self._allowance = _Allowance(min(seconds or limit, limit), limit, patience)
         self._arm(allowance.wall * (1 if _HAS_ALARM else patience))
         if outer is None:
@@ -107,9 +103,9 @@ class Watchdog:
         finally:
             if outer is None:
                 self.stop()
-                self.seconds = allowance.elapsed()[1]
+                self.seconds = _clocks_less(allowance.started)[1]
             elif not self.status:
-                outer.started = _clocks_less(*spent)
+                outer.started = _clocks_less(spent)
                 self._allowance = outer
 
     def stop(self) -> None:
@@ -151,9 +147,9 @@ class Watchdog:
         if allowance is None or self.status:
             return allowance is not None
         self._arm(allowance.wall)
-        processor, wall = allowance.elapsed()
+        processor, wall = _clocks_less(allowance.started)
         used = max(processor / allowance.seconds, wall / allowance.wall)
-        stack = [each for each, _ in walk_stack(frame)] if frame else []
+        stack = [each for each, _ in traceback.walk_stack(frame)] if frame else []
         # Code that waits for a large library to be imported is not stuck.
         own = takewhile(lambda each: not each.f_code.co_filename.startswith("<frozen importlib"), stack)
         watched = own if allowance.patience > 1 else stack

@@ -21,7 +21,7 @@ from _pytest.assertion import rewrite
 from .cases import ExampleRun, compared_by_unittest, shown, summary
 from .project import ProjectView
 from .tracing import Footprint
-from .unittests import are_databases_in_memory
+from .unittests import are_databases_in_memory, holds_an_error
 
 _DATABASE_FIXTURES = ("django_db_setup", "django_db_modify_db_settings", "django_db_use_migrations")
 
@@ -69,6 +69,7 @@ class PytestCollector:
         """pytest keeps the fixtures that the following case shares."""
         self._run, self._fixtures = run, set(getattr(item, "fixturenames", ()))
         self.pytest_runtest_setup()
+        run.tracer.has_failed = lambda: self._error is not None or holds_an_error(item)
         protocol = item.ihook.pytest_runtest_protocol
         raised = run.attempt(lambda: protocol(item=item, nextitem=following), patience)
         for fixture in self._shared.keys() & self._fixtures:
@@ -109,8 +110,11 @@ class PytestCollector:
         if fixturedef.scope == "function":
             yield
             return
+        # It is torn down during another test. Finalizers run in reverse, so these two enclose the fixture's own.
+        fixturedef.addfinalizer((teardown := contextlib.ExitStack()).close)
         with self._run.setting_up() as self._shared[fixturedef.argname]:
             yield
+        fixturedef.addfinalizer(lambda: teardown.enter_context(self._run.setting_up()))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
@@ -205,7 +209,6 @@ class PytestCollector:
         report = (yield).get_result()
         if report.failed and self._error is None:
             self._error = call.excinfo.value if call.excinfo else None
-            self._run.tracer.has_failed = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:

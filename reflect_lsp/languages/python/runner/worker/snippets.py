@@ -15,7 +15,6 @@ import sys
 import traceback
 import unittest
 from collections.abc import Callable, Iterator
-from types import CodeType
 from typing import Any
 
 from .cases import ADDRESS, ExampleRun, clipped, compared_by_unittest, shown, summary
@@ -52,22 +51,20 @@ def run_call(run: ExampleRun, symbol: str, arguments: str) -> None:
         details["arguments_after"] = shown((positional, named), 2000)
 
     raised = run.attempt(call)
-    if run.auditor.obstacle:
-        run.failed(raised, **details)
-    else:
-        run.ended(raised, **details)
+    conclude = run.failed if run.auditor.obstacle else run.ended
+    conclude(raised, **details)
 
 
 def run_script(run: ExampleRun, _name: str, source: str) -> None:
     """What it prints is the outcome's actual value."""
     output, names = _Output(), {**vars(run.project.module), "__name__": "__main__"}
 
-    def execute(code: CodeType) -> None:
+    def execute() -> None:
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             _awaited(eval(code, names))  # reflect: ignore[code-injection]
 
     if code := _compiled(run, source):
-        raised = run.attempt(functools.partial(execute, code))
+        raised = run.attempt(execute)
         run.ended(raised, actual=clipped(output.getvalue(), 6000))
 
 

@@ -11,6 +11,7 @@ import itertools
 import math
 import sys
 import threading
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -96,7 +97,7 @@ class Tracer:
         self.samples: dict[int, list[str]] = {}
         self.last_call = ""
         """It is the latest call from a test into the product, until the case fails."""
-        self.has_failed = False
+        self.has_failed: Callable[[], bool] = lambda: False
         self.calls_left = ALL_CALLS if is_thorough else _USUAL_CALLS
         """Tracing makes each call several times as slow, so a very long run goes on without it."""
         self.is_monitored = False
@@ -105,7 +106,7 @@ class Tracer:
 
     def start(self) -> None:
         global _running
-        self.lines, self._lines_left, self.has_failed = set(), _MOST_LINES, False
+        self.lines, self._lines_left = set(), _MOST_LINES
         if self._mode != "off":
             _running = self
             self.is_monitored = not self.follows_lines and _MONITOR.start(self._project)
@@ -151,7 +152,7 @@ class Tracer:
             return
         names, values = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], frame.f_locals
         texts = {n: _literal(values[n]) for n in names if n in values and n not in ("self", "cls")}
-        if is_from_a_test and not self.has_failed:
+        if is_from_a_test and not self.has_failed():
             self.last_call = f"{code.co_name}({', '.join(text or name for name, text in texts.items())})"
         if is_sampled:
             sample = ", ".join(f"{name}={text}" for name, text in texts.items() if text)

@@ -14,13 +14,11 @@ from typing import Any
 
 from .cases import ExampleRun, compared_by_unittest
 from .project import ProjectView
-from .tracing import Footprint, Tracer
+from .tracing import Footprint
 
 
 class _Result(unittest.TestResult):
     """Keeps the errors themselves. unittest's own account of one cuts frames out of its traceback."""
-
-    tracer: Tracer
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,7 +32,6 @@ class _Result(unittest.TestResult):
 
     def addError(self, test: Any, err: Any) -> None:
         self.raised.append(err[1])
-        self.tracer.has_failed = True
 
     addFailure = addError
 
@@ -69,7 +66,8 @@ class UnittestCollector:
 
     def run_case(self, run: ExampleRun, case: Any, following: Any, patience: int) -> None:
         result = self._result
-        result.raised, result.has_passed, result.tracer = [], False, run.tracer
+        result.raised, result.has_passed = [], False
+        run.tracer.has_failed = lambda: bool(result.raised) or holds_an_error(case)
         raised = run.attempt(lambda: self._run_with_set_up(run, case, following), patience)
         run.footprint.add(self._class_set_up)
         if errors := [raised] if raised else result.raised:
@@ -128,6 +126,12 @@ class UnittestCollector:
                 cases = self.items.setdefault(f"{path}::{type(case).__name__}::{case._testMethodName}", [])
                 if not cases or getattr(cases[0], "_loaded_by", None) is loaded_by:
                     cases.append(case)
+
+
+def holds_an_error(test: object) -> bool:
+    """pytest, and unittest before Python 3.11, report the failure of a TestCase only after its `tearDown`."""
+    outcome = getattr(getattr(test, "_testcase", test), "_outcome", None)
+    return bool(getattr(test, "_excinfo", None)) or any(error for _, error in getattr(outcome, "errors", ()))
 
 
 def _marked_tests_of(module: Any, *rest: Any, **named: Any) -> Any:
