@@ -26,14 +26,11 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _OwnEdits:
-    edits: tuple[Edit, ...]
+class FixView(inner.Fix):
+    """Shows a fix to the library's users."""
+
+    edits: tuple[Edit, ...] = ()
     """These are the edits of `patch` in the finding's own file."""
-
-
-@dataclass(frozen=True)
-class FixView(inner.Fix, _OwnEdits):
-    """Shows a fix to the library's users. Its first field is `edits`."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ Fix = FixView
 
 
 def _fix_view(fix: inner.Fix) -> FixView:
-    return FixView(fix.patch.files[0].edits, **vars(fix))
+    return FixView(**vars(fix), edits=fix.patch.files[0].edits)
 
 
 def _view(finding: inner.Finding) -> FindingView:

@@ -309,21 +309,19 @@ class Report:
     files: int = 0
     fixed: tuple[Finding, ...] = ()
     """The fixes of these findings were written. Each is as it was before that."""
-    unasked: int = 0
-    """The model has not seen so many units, in a review that was not meant to ask about them."""
-    skipped: tuple[Skipped, ...] = field(default=(), kw_only=True)
-    ran: Ran | None = field(default=None, kw_only=True)
+    skipped: tuple[Skipped, ...] = ()
+    ran: Ran | None = None
     """It is None when running code was not allowed."""
-    untested: tuple[FileUnit, ...] = field(default=(), kw_only=True)
+    untested: tuple[FileUnit, ...] = ()
     """No test reaches these changed functions. Where tests are not traced, a file's first unit stands for it."""
-    is_run_due: bool = field(default=False, kw_only=True)
+    is_run_due: bool = False
     """A review that may run nothing lacks results that a run would give."""
-    reviewed: tuple[Reviewed, ...] = field(default=(), kw_only=True)
-    waiting: tuple[FileUnit, ...] = field(default=(), kw_only=True, repr=False, compare=False)
+    reviewed: tuple[Reviewed, ...] = ()
+    waiting: tuple[FileUnit, ...] = field(default=(), repr=False, compare=False)
     """The model has not seen these units, and was not asked about them."""
-    summary: str | None = field(default=None, kw_only=True)
+    summary: str | None = None
     """It says what the change does, in the model's words."""
-    estimate: Estimate | None = field(default=None, kw_only=True)
+    estimate: Estimate | None = None
     """Only a dry run has one."""
 
     @property
@@ -358,7 +356,6 @@ class Report:
             sum((report.usage for report in reports), Usage()),
             sum(report.files for report in reports),
             tuple(finding for report in reports for finding in report.fixed),
-            sum(report.unasked for report in reports),
             skipped=tuple(dict.fromkeys(file for report in reports for file in report.skipped)),
             ran=reduce(_added, ran) if ran else None,
             estimate=reduce(_added, estimates) if estimates else None,

@@ -178,7 +178,10 @@ class Change:
         is_same = self.moves[path] == path and base.exists(path) == head.exists(path)
         if not is_same or head.tree.is_folder(path):
             return True
-        old, new = (side.tree.read(path) for side in (base, head))
+        try:
+            old, new = (side.tree.read(path) for side in (base, head))
+        except OSError:
+            return True
         has_new_mode = old is not None and base.tree.is_executable(path) != head.tree.is_executable(path)
         return old != new or has_new_mode or (path in head.buffers and self.alters(head.buffers[path]))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cache
+from glob import has_magic
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
@@ -61,8 +62,9 @@ def _under(top: Path, pattern: str) -> str | None:
     if "\0" in pattern or not os.path.isabs(expanded := os.path.expanduser(pattern)):
         return None
     parts = absolute(expanded).parts
-    # git's `/tmp/*` starts at the top, even of a project that lies in /tmp.
-    if expanded == pattern and not (len(parts) > 2 and Path(*parts).is_relative_to(Path(*top.parts[:3]))):
+    # git's `/tmp/*` and `/app/data` start at the top, even of a project that lies in /tmp or /app.
+    is_gits = sum(not has_magic(part) for part in parts[1:]) < 2 or os.path.lexists(top / parts[1])
+    if is_gits and expanded == pattern:
         return None
     above = list(zip(takewhile(lambda part: part != "**", parts), top.parts, strict=False))
     is_reached = all(part == folder or fnmatch(folder, part) for part, folder in above)

@@ -185,7 +185,7 @@ class _Branch:
         session, folder, report, states = self._session, self.folder, self._report, self._states()
         step = self._step or ("catching up" if self.update and not self.update.done() else "")
         findings, files = session.results.of(folder).findings, []
-        has_model = any("model" in file.by for file in report.reviewed) or bool(report.unasked)
+        has_model = any("model" in file.by for file in report.reviewed) or bool(report.waiting)
         for path in sorted({*states, *(finding.path for finding in findings if finding.path)}):
             own = [finding for finding in findings if finding.path == path]
             own = sorted(session.file_at(path).placed(own), key=_rank) if own else []

@@ -280,7 +280,7 @@ class _DocumentReview:
         owed, left = {}, len({symbol for failure in deferred for symbol in failure.symbols})
         if left and may_ask:
             owed[MODEL] = f"{counted(left, 'unit')} left for the next save ({settings.named('save_tokens')})"
-        elif self._withheld or (left := left + report.unasked):
+        elif self._withheld or (left := left + len(report.waiting)):
             owed[MODEL] = self._withheld or f"the model has yet to see {counted(left, 'unit')}"
         if report.is_run_due:
             owed[RUN] = "its tests have yet to run on this version of the code"

@@ -60,7 +60,7 @@ async def test_a_cached_critique_is_found_with_no_search(project, model, searche
     async with Project(project.root) as opened:
         context = await opened.context()
         report = await Review(context, Job((Target(context.head.snapshot(path)),))).run()
-    assert (searched, [finding.symbol for finding in report.findings], report.unasked) == (
+    assert (searched, [finding.symbol for finding in report.findings], len(report.waiting)) == (
         [],
         ["asked"],
         1,

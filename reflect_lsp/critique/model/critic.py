@@ -198,7 +198,7 @@ class _Planner:
             elif may_ask:
                 stale.append(item)
             else:
-                reports.append(Report(unasked=1, waiting=(item.own,)))
+                reports.append(Report(waiting=(item.own,)))
         self._on_report(Report.merged(reports))
         return stale
 

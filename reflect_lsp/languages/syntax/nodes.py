@@ -1,7 +1,6 @@
 """Answers questions about a tree of any language. No function recurses: a long sum is thousands of levels deep."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
@@ -12,7 +11,6 @@ from reflect_lsp.text import Span, Tokens
 Parts = Sequence[Node | str]
 
 _LONE_CR = re.compile(rb"\r(?!\n)")
-_MANY_CHILDREN = 32
 _PROSE = re.compile(r"\w*comment|escape_sequence|\w+_(fragment|content|text)|regex_pattern")
 _STRING = re.compile(r"(?!concatenated)(\w+_)?string(_literal)?")
 
@@ -65,13 +63,7 @@ def _overlaps(node: Node, span: Span) -> bool:
 
 
 def children_in(node: Node, span: Span) -> list[Node]:
-    """Returns those that overlap a span. A module may have thousands, so the others are not looked at."""
-    if node.child_count < _MANY_CHILDREN:
-        return [child for child in node.children if _overlaps(child, span)]
-    child, indices = node.child, range(node.child_count)
-    first = bisect_right(indices, span.start, key=lambda index: child(index).end_byte)
-    last = bisect_left(indices, span.end, key=lambda index: child(index).start_byte)
-    return [child(index) for index in indices[first:last]]
+    return [child for child in node.children if _overlaps(child, span)]
 
 
 def is_comment(node: Node) -> bool:
