@@ -5,5 +5,3 @@ from reflect_lsp.repo.history import History
 from reflect_lsp.repo.revision import Revision, Tree
 from reflect_lsp.repo.stored_tree import StoredTree
 from reflect_lsp.repo.work_tree import Checkout, WorkTree
-
-__all__ = ["Change", "Checkout", "History", "Revision", "StoredTree", "Tree", "WorkTree"]

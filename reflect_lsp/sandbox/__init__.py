@@ -3,5 +3,3 @@
 from reflect_lsp.sandbox.backend import Guarantee, Process, Sandbox
 from reflect_lsp.sandbox.choice import choose_sandbox
 from reflect_lsp.sandbox.program import Program, SandboxError
-
-__all__ = ["Guarantee", "Process", "Program", "Sandbox", "SandboxError", "choose_sandbox"]

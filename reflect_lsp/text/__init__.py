@@ -6,28 +6,3 @@ from reflect_lsp.text.phrases import did_you_mean, listed
 from reflect_lsp.text.snapshot import FileUnit, Grammar, Position, Snapshot, UnreadableError
 from reflect_lsp.text.spans import Edit, LineIndex, Span, apply_edits, cover
 from reflect_lsp.text.syntax import MODULE, Tokens, Unit
-
-__all__ = [
-    "MASK",
-    "MODULE",
-    "Edit",
-    "FileEdits",
-    "FileUnit",
-    "Grammar",
-    "LineIndex",
-    "Masker",
-    "Patch",
-    "Position",
-    "Snapshot",
-    "Span",
-    "Tokens",
-    "Unit",
-    "UnreadableError",
-    "apply_edits",
-    "cover",
-    "did_you_mean",
-    "inert",
-    "listed",
-    "shortened",
-    "title_of",
-]

@@ -7,6 +7,7 @@ import pytest
 
 import reflect_lsp
 from reflect_lsp.languages.python.language import PythonToolchain
+from reflect_lsp.repo import WorkTree
 from tests.ci.samples import CALLER, MUTABLE, NEW_BUG, OLD_BUG, PRICES, PRICES_WITH_TAX, TOTAL, found, notes
 from tests.support.model import claim
 
@@ -227,6 +228,21 @@ def test_a_changed_file_that_cannot_be_read_is_a_failure(branch):
     project = branch({"a.py": OLD_BUG})
     project.write("a.py", b"\0")
     assert project.review("--diff", "main").code == 3
+
+
+def test_a_changed_file_that_we_may_not_open_is_a_failure_and_no_crash(branch, monkeypatch):
+    project, read = branch({"a.py": OLD_BUG, "b.py": FILLER}), WorkTree.read
+
+    def refusing(self, path, *limit):
+        if path.name == "a.py":
+            raise PermissionError(13, "Permission denied")
+        return read(self, path, *limit)
+
+    project.write("a.py", FILLER)
+    project.write("b.py", NEW_BUG)
+    monkeypatch.setattr(WorkTree, "read", refusing)
+    run = project.review("--diff", "main")
+    assert (run.code, run.rules) == (3, [MUTABLE]) and "a.py: cannot be read: Permission denied" in run.err
 
 
 def test_the_library_takes_the_same_arguments(branch):

@@ -65,6 +65,20 @@ async def test_imports_lead_from_tests_to_files(project):
 
 
 @pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("dto's/a.ts", 'import { a } from "./dto\'s/a";'),
+        ("two words/a.ts", "import { a } from './two words/a';"),
+        ("src/a.ts", "await import(/* webpackChunkName: 'a' */ './src/a');"),
+    ],
+)
+async def test_an_import_is_followed_however_it_is_written(project, name, code):
+    files = {"package.json": {"devDependencies": {"vitest": "*"}}, name: "", "other.ts": ""}
+    layout = await layout_of(NodeTestbed, project, files | {"a.test.ts": f"{code}\nit('works', () => {{}});"})
+    assert (layout.reaching([name]), layout.reaching(["other.ts"])) == (["a.test.ts"], [])
+
+
+@pytest.mark.parametrize(
     ("scripts", "script"),
     [
         ({"test": "eslint . && vitest run --coverage -c unit.ts"}, NodeCommand("vitest", ("-c", "unit.ts"))),

@@ -13,8 +13,6 @@ from reflect_lsp.text import Snapshot, Span, Unit, UnreadableError
 from reflect_lsp.text.snapshot import check_size
 from reflect_lsp.text.spans import common_ends
 
-__all__ = ["Node"]
-
 LANGUAGE = Language(tree_sitter_python.language())
 SUFFIXES = (".py", ".pyw")
 SOURCES = (*SUFFIXES, ".pyi")

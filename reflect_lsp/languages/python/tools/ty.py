@@ -123,10 +123,6 @@ class Ty(LanguageServer):
     async def _pull(self, snapshot: Snapshot) -> list[Diagnostic]:
         items = await self._items(snapshot)
         found = [_with_operands(self._diagnostic(snapshot, i, i["code"])) for i in items if i.get("code")]
-        in_test = is_test(snapshot, self._project_root)
-        if any(handlers.needs_tree(one, in_test) and _is_heard(snapshot, one) for one in found):
-            # The file is parsed while ty is busy with the others.
-            _ = self._sema.file(self.uri_of(snapshot)).module
         return _credible(found, snapshot)
 
     async def _diagnostics(self, snapshot: Snapshot, review: Pass) -> list[Diagnostic]:

@@ -40,7 +40,7 @@ _WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
 
 _IMPORT = re.compile(
     rb"""(?:\bfrom|\bimport|(?:import|require|resolve|[mM]ock|Actual|URL)\s*(?:<[^()\n]*(?:\([^()]*\))?>)?\()"""
-    rb"""\s*["'`]((?:[^"'`\s$]|\$(?!\{))+)["'`]"""
+    rb"""(?:\s|/\*.*?\*/)*+(["'`])((?:(?!\1|\$\{).)+)\1"""
 )
 _NOT_RUN = re.compile(
     rb"""(?m)^[ \t]*(?:(?:import|export)\s+type\s[\w\s,{}*$]*from\s*["'].*?["']|(?://|\* ).*)"""
@@ -145,7 +145,7 @@ def _kept(tool: str, words: list[str]) -> tuple[str, ...]:
 def _imports_in(text: bytes) -> tuple[str, ...]:
     """Returns imports as written, and `ALL_UNDER` for a computed one. An editor asks this on every edit."""
     code = _NOT_RUN.sub(b"", text)
-    found = [word.decode(errors="replace").partition("?")[0] for word in _IMPORT.findall(code)]
+    found = [word.decode(errors="replace").partition("?")[0] for _, word in _IMPORT.findall(code)]
     return (*dict.fromkeys(found), *([ALL_UNDER] if _COMPUTED.search(code) else []))
 
 
@@ -171,7 +171,7 @@ class NodePackages:
         own, package = self.package_of(importer), package_name(target)
         if target == ALL_UNDER:
             return [ALL_UNDER + own]
-        if ":" in target or package in _OF_NODE.split() or not re.fullmatch(r"[\w@~#$][\w@./-]*", target):
+        if ":" in target or package in _OF_NODE.split() or not re.fullmatch(r"[\w@~#$][\w@./'-]*", target):
             return []
         if package in self._members:
             folder = self._members[package]

@@ -37,10 +37,6 @@ _BY_TYPES: dict[str, TypeHandler] = {
 _COROUTINE = re.compile(r"(?i)(?<!expected )(?<!assignable to )`(Coroutine|([^`]* \| )?\(?CoroutineType)\[")
 
 
-def needs_tree(diagnostic: Diagnostic, is_test: bool) -> bool:
-    return diagnostic.code in BY_CODE or diagnostic.code in (_BY_TYPES_IN_TESTS if is_test else _BY_TYPES)
-
-
 def weigh_by_syntax(file: SourceFile, diagnostic: Diagnostic, is_test: bool) -> Diagnostic:
     handler = (BY_CODE_IN_TESTS if is_test else BY_CODE).get(diagnostic.code)
     return replace(diagnostic, certainty=handler(file.at(diagnostic.span))) if handler else diagnostic
