@@ -20,7 +20,7 @@ from reflect_lsp.critique.driver import analyse
 from reflect_lsp.execution.permissions import Grants
 from reflect_lsp.languages.python.environment import find_environment, package_folders
 from reflect_lsp.languages.servers.toolchain import NoServerError, ServerToolchain
-from reflect_lsp.model.agent_programs import offer
+from reflect_lsp.model.agents import offer
 from reflect_lsp.model.budget import Budget, estimate_tokens
 from reflect_lsp.model.client import MOST_CHARACTERS_A_TOKEN
 from reflect_lsp.model.conversation import Prompt

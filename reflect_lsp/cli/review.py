@@ -18,7 +18,7 @@ from reflect_lsp.cli import INCOMPLETE
 from reflect_lsp.cli.options import format_option, lines_option, option, setting_options
 from reflect_lsp.cli.terminal import echo, exit_code, progress_bar, run_interruptibly, say, say_failures
 from reflect_lsp.findings import SEVERITIES, Estimate, Failure, Report, UsageError
-from reflect_lsp.model.agent_programs import offer
+from reflect_lsp.model.agents import offer
 from reflect_lsp.report import NAMES, Summary, account, counted, outcome, render, shown_path
 from reflect_lsp.report.contract import refinement_json, report_json
 from reflect_lsp.report.escaping import as_json, for_logs

@@ -6,6 +6,7 @@ import glob
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from reflect_lsp.model.agent_programs import PROGRAMS, find_program
 from reflect_lsp.model.completions import Completion, ErrorReply, delta_text, parsed, tokens_of
 from reflect_lsp.model.conversation import Prompt
 from reflect_lsp.model.dialect import BOUNDS, ModelRequest, OnText, without
@@ -24,10 +24,29 @@ from reflect_lsp.processes import ToolError, run, stop
 from reflect_lsp.settings import Settings
 from reflect_lsp.settings.files import lookup
 
+PROGRAMS = {"claude-code": ("Claude Code", "claude"), "codex": ("Codex", "codex")}
+"""Maps a provider's name to its agent's title and program."""
 Event = dict[str, Any]
 _MOST_MEGABYTES = 8
 _LAST_EVENTS = ("result", "turn.completed", "turn.failed")
 _UNKNOWN_OPTION = r"(unknown option|unexpected argument|unknown configuration field) \S+"
+
+
+def _find_program(name: str) -> str | None:
+    """A relative path would lead into the project, which could bring a program of that name."""
+    path = shutil.which(name)
+    return path if path and os.path.isabs(path) else None
+
+
+def offer() -> str | None:
+    """Says how to use a coding agent that is on PATH, if there is one. No program is started."""
+    found = {name: title for name, (title, program) in PROGRAMS.items() if _find_program(program)}
+    if not found:
+        return None
+    are = "is" if len(found) == 1 else "are"
+    titles = " and ".join(found.values())
+    advice = f"set REFLECT_PROVIDER to {' or '.join(found)}"
+    return f"{titles} {are} on PATH and can be the model, on your plan and with no key: {advice}"
 
 
 class Agent(ABC):
@@ -39,7 +58,7 @@ class Agent(ABC):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._title, program = PROGRAMS[settings.provider]
-        if not (path := find_program(program)):
+        if not (path := _find_program(program)):
             reason = f"`{program}` is not on PATH ({settings.named('provider')})"
             raise EndpointError(f"{self._title} is not installed: {reason}")
         self._path = path

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 from urllib.parse import urlsplit
 
-from reflect_lsp.model.agent_programs import PROGRAMS
+from reflect_lsp.model.agents import PROGRAMS, ClaudeCode, Codex
 from reflect_lsp.model.budget import Budget, Hold, TokenCounts, estimate_tokens
 from reflect_lsp.model.completions import SILENT, Completion, ErrorReply
 from reflect_lsp.model.dialect import ModelRequest, OnText, bare
@@ -53,8 +53,6 @@ class _EditorModels:
 def start_provider(settings: Settings, ask_editor: AskEditor | None) -> Provider:
     """It sends nothing. Raises EndpointError."""
     if settings.provider in PROGRAMS:
-        from reflect_lsp.model.agents import ClaudeCode, Codex
-
         return Codex(settings) if settings.provider == "codex" else ClaudeCode(settings)
     if settings.provider != "editor":
         from reflect_lsp.model.transport import WebApi

@@ -62,9 +62,8 @@ def _under(top: Path, pattern: str) -> str | None:
     if "\0" in pattern or not os.path.isabs(expanded := os.path.expanduser(pattern)):
         return None
     parts = absolute(expanded).parts
-    # git's `/tmp/*` and `/app/data` start at the top, even of a project that lies in /tmp or /app.
-    is_gits = sum(not has_magic(part) for part in parts[1:]) < 2 or os.path.lexists(top / parts[1])
-    if is_gits and expanded == pattern:
+    # git's `/tmp/*` starts at the top, even of a project that lies in /tmp.
+    if expanded == pattern and sum(not has_magic(part) for part in parts[1:]) < 2:
         return None
     above = list(zip(takewhile(lambda part: part != "**", parts), top.parts, strict=False))
     is_reached = all(part == folder or fnmatch(folder, part) for part, folder in above)

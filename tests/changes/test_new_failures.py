@@ -143,7 +143,9 @@ def test_a_fixture_that_the_change_takes_away(branch, conftest, place):
     assert_new_failure(project.review(*DIFF, *RUN), place)
 
 
-@pytest.mark.parametrize("at_base", ["test_it()", "test_it(mocker)"])
+@pytest.mark.parametrize(
+    "at_base", ["test_it()", "test_it(mocker)", "test_other(mocker): ...\ndef test_it()"]
+)
 def test_a_plugins_fixture_that_is_missing_is_no_finding(branch, at_base):
     project = branch({"test_it.py": f"def {at_base}:\n    assert 1\n"})
     project.write("test_it.py", "def test_it(mocker):\n    assert mocker\n")

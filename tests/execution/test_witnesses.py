@@ -107,6 +107,9 @@ def lazily(text):
 def words(text, *, separator: str = " "):
     return text.split(separator)
 
+def tags(text):
+    return set(text)
+
 async def fetched(text):
     return text.upper()
 
@@ -122,6 +125,7 @@ def test_all():
     assert list(pairs("abc")) == ["ab", "c"] and next(lazily("abc")) == "a"
     assert words("a b") == words("a,b", separator=",") == ["a", "b"]
     assert asyncio.run(fetched("a")) == "A" and Cart([2]).total() == 2
+    assert tags("Aa") >= {"a"}
 """
 
 
@@ -132,6 +136,7 @@ def test_all():
         ("yield text[", "found = tuple(pairs('abc'))  # All.\nassert found == ('ab',), found", "REFUTED"),
         ("yield text[", "assert list(pairs('a')) == []", "REPRODUCED"),
         ("return letters()", "assert list(lazily('a')) == []", "REPRODUCED"),
+        ("set(text)", "assert sorted(tags('Aa')) == ['a']", "REPRODUCED"),
         ("text.split(", "assert words('a b') == ['a b']", "REFUTED"),
         ("text.split(", "assert words('a,b') == ['a', 'c']", "REPRODUCED"),
         ("text.upper()", "assert await fetched('a') == 'a'", "REFUTED"),

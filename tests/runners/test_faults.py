@@ -89,6 +89,10 @@ UNUSUAL_TESTS = {
 def check(): assert value() == "4"
 def load_tests(loader, tests, pattern): return unittest.TestSuite([tests, unittest.FunctionTestCase(check)])
 """,
+    "returned alone by load_tests": f"""{IDLE}
+def check(): assert value() == "4"
+def load_tests(*_): return unittest.FunctionTestCase(check)
+""",
     "a class's teardown": f"{IDLE}    @classmethod\n    def tearDownClass(cls): assert value() == '4'\n",
     "a module's teardown": f"{IDLE}\ndef tearDownModule(): assert value() == '4'\n",
 }

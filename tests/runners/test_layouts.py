@@ -69,6 +69,7 @@ async def test_imports_lead_from_tests_to_files(project):
     [
         ("dto's/a.ts", 'import { a } from "./dto\'s/a";'),
         ("two words/a.ts", "import { a } from './two words/a';"),
+        ("src/a.ts", "it('adds after import', () => require('./src/a'));"),
         ("src/a.ts", "await import(/* webpackChunkName: 'a' */ './src/a');"),
     ],
 )

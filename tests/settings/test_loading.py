@@ -192,12 +192,6 @@ def test_advice_names_the_flag(project, model, command):
     assert "ran out (`--max-tokens`)" in run.out + run.err
 
 
-def test_an_exclude_that_names_a_folder_of_the_project_is_no_absolute_path(project):
-    project.write(f"{project.root.parts[1]}/kept.py", "def f(items=[]):\n    items.append(1)\n")
-    user_settings(f'exclude = ["{project.root}"]')
-    assert project.review().rules == ["mutable-default"]
-
-
 @pytest.mark.parametrize(
     ("patterns", "sent"),
     [
@@ -220,6 +214,7 @@ def test_exclude_takes_absolute_paths(project, model, tmp_path, monkeypatch, pat
     names = {"root": project.root, "link": tmp_path / "link", "first": project.root.parts[1]}
     names["below_first"] = "/".join(project.root.parts[2:])
     user_settings("exclude = [{}]".format(", ".join(f'"{one.format(**names)}"' for one in patterns)))
+    (project.root / names["first"]).mkdir()
     for name in ("private", "public"):
         project.write(f"db/{name}.py", f"def {name}_rate(): return 1\n")
     assert project.review().code == 0

@@ -1,6 +1,7 @@
 """Answers questions about a tree of any language. No function recurses: a long sum is thousands of levels deep."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
@@ -63,7 +64,11 @@ def _overlaps(node: Node, span: Span) -> bool:
 
 
 def children_in(node: Node, span: Span) -> list[Node]:
-    return [child for child in node.children if _overlaps(child, span)]
+    """Returns those that overlap a span. A module may have thousands, so the others are not looked at."""
+    child, indices = node.child, range(node.child_count)
+    first = bisect_right(indices, span.start, key=lambda index: child(index).end_byte)
+    last = bisect_left(indices, span.end, key=lambda index: child(index).start_byte)
+    return [child(index) for index in indices[first:last]]
 
 
 def is_comment(node: Node) -> bool:

@@ -25,7 +25,7 @@ _INSTALL = f"`npm install --global typescript@{_OLDEST}`"
 _NATIVE = ("@typescript/typescript-*/lib/tsc", "@typescript/native-preview-*/lib/tsgo")
 _TYPES = "[(type_annotation) (as_expression) (non_null_expression) (satisfies_expression)] @type"
 _TYPED_BODIES = "(_ return_type: (_) body: (_) @body)"
-_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)(?:[\s(]|/\*.*?\*/)*+(["'`])(.*?[^\\\n])\1""")
+_SPECIFIER = re.compile(rb"""(?:from|import|require|path *=)(?:[\s(]|/\*.*?\*/)*+(["'`])(?=(.*?[^\\\n])\1)""")
 _DECLARES_FOR_ALL = re.compile(rb"declare +(?:global|module)\b|export as namespace\b")
 _SETTINGS = re.compile(r"package\.json|[jt]sconfig.*\.json")
 _ENTRY = re.compile(r'"([^"\r\n]+)"\s*:\s*("[^"\r\n]*"|\[[^]]*\])')

@@ -18,7 +18,7 @@ _MOST_MARKED_TESTS, _MOST_OBEYING_TESTS = 50, 100
 _MARKER = re.compile(r"lambda: (\d+)\)\(\)")
 _HELD = re.compile(r"(?m)^( *)(\w+) = (.+)\n\1assert \2\b")
 """Matches a value that is given a name just before it is asserted on."""
-_AROUND_A_RESULT = ("", "await ", "asyncio.run()", "list()", "tuple()", "set()", "sorted()", "[*]")
+_AROUND_A_RESULT, _AROUND_ITEMS = ("", "await ", "asyncio.run()"), ("list()", "tuple()", "[*]")
 # Each of these is worked out only after all of its parts.
 _STRICT = frozenset(
     {"call", "argument_list", "keyword_argument", "list_splat", "dictionary_splat", "attribute", "subscript"}
@@ -110,7 +110,7 @@ def is_documented(claim: Finding, witness: str) -> bool:
     unit = claim.snapshot.unit_at(claim.span.start)
     span = claim.snapshot.syntax.documentation(unit) or Span(0, 0)
     docstring = "".join(claim.snapshot.slice(span).split()).replace('"', "'")
-    for pair in _expectations(witness, unit.name):
+    for pair in _expectations(witness, unit.name, _AROUND_A_RESULT + _AROUND_ITEMS):
         call, value = (re.escape("".join(ast.unparse(node).split())) for node in pair)
         if re.search(rf"{call}\)?(==|->|=>|returns|is|gives)?{value}(?!\d)", docstring):
             return True
@@ -133,7 +133,9 @@ def _obeying(snapshot: Snapshot, unit: Unit, witness: str) -> Edit | None:
     is_generator = any(node.type == "yield" for each in own for node in walk(each, header(each)))
     giving = "yield from {}; return" if is_generator else "return {}"
     indent, text = snapshot.slice(Span(snapshot.lines.whole(first).start, first.start)), ""
-    for call, expected in _expectations(witness, unit.name):
+    for call, expected in _expectations(
+        witness, unit.name, _AROUND_ITEMS if is_generator else _AROUND_A_RESULT
+    ):
         keywords = ((keyword.arg or "", keyword.value) for keyword in call.keywords)
         given = dict[str, ast.AST]([*defaults, *zip(names, call.args, strict=False), *keywords])
         if given.keys() == set(names) and all(n.isidentifier() and is_literal(given[n]) for n in names):
@@ -142,7 +144,7 @@ def _obeying(snapshot: Snapshot, unit: Unit, witness: str) -> Edit | None:
     return Edit(Span(first.start, first.start), text) if text and not indent.strip() else None
 
 
-def _expectations(witness: str, name: str) -> Iterator[tuple[ast.Call, ast.expr]]:
+def _expectations(witness: str, name: str, forms: Sequence[str]) -> Iterator[tuple[ast.Call, ast.expr]]:
     """Yields each call of a function that a witness asserts on, and its result, where all are literals."""
     inlined = parsed(_HELD.sub(r"\1assert (\3)", ast.unparse(ast.Module(parsed(witness), []))))
     for test in (node.test for s in inlined for node in ast.walk(s) if isinstance(node, ast.Assert)):
@@ -155,7 +157,7 @@ def _expectations(witness: str, name: str) -> Iterator[tuple[ast.Call, ast.expr]
                 sides = (test, ast.Constant(True))
         for subject, expected in (sides, sides[::-1]):
             for call in (node for node in ast.walk(subject) if isinstance(node, ast.Call)):
-                is_result = ast.unparse(subject).replace(ast.unparse(call), "") in _AROUND_A_RESULT
+                is_result = ast.unparse(subject).replace(ast.unparse(call), "") in forms
                 is_plain = is_result and all(map(is_literal, (*call.args, *call.keywords, expected)))
                 if is_plain and ast.unparse(call.func).rpartition(".")[2] == name:
                     yield call, expected

@@ -2,10 +2,11 @@
 
 import ast
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from reflect_lsp.execution.results import Executed, TestReport, clipped, mentions
+from reflect_lsp.execution.results import Executed, TestReport, clipped
 from reflect_lsp.findings import FAILING_DOCTEST, FAILING_TEST, IMPORT_CRASH
 from reflect_lsp.languages.python.nodes import Node, header, module_statements, root_of, statement_at
 from reflect_lsp.languages.python.runner.context import RunContext
@@ -90,7 +91,8 @@ def _with_fault_for_a_lack(context: RunContext, file: str, outcome: Outcome) -> 
         message = outcome.message if is_models else f"No module named {outcome.lacks!r}"
         return replace(outcome, status="failed", message=message)
     earlier = filter(None, (context.change.before(context.root / name) for name in context.changed))
-    if outcome.error == "FixtureLookupError" and any(mentions(old.text, outcome.lacks) for old in earlier):
+    definition = rf"""(?:def |name=["']){re.escape(outcome.lacks)}\b"""
+    if outcome.error == "FixtureLookupError" and any(re.search(definition, old.text) for old in earlier):
         message = f"the fixture `{outcome.lacks}` is not defined"
         return replace(outcome, status="failed", message=message, caveat="a plugin may be missing")
     root, top = context.sources.root, context.sources.revision.top

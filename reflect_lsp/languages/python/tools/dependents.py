@@ -150,9 +150,9 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
     # A stub may stand for a module of another name, as those in `requests-stubs` do.
     if any(path.suffix == ".pyi" for path in changed):
         return None
-    paths = await head.files(head.top, lambda grammar: grammar is GRAMMAR)
-    paths += (path for path, buffer in head.buffers.items() if buffer.grammar is GRAMMAR)
-    project = _Project(head, [*paths, *changed])
+    paths = await (head.files(head.top) if changed else head.mentioning(head.top, lost | unwritten))
+    sources = (path for path in (*paths, *head.buffers) if head.grammar_of(path) is GRAMMAR)
+    project = _Project(head, [*sources, *changed])
     found = project.spread(changed)
     lost.update(word for word in unwritten if not project.writes(word))
     return None if found is None else found | project.reading(lost)

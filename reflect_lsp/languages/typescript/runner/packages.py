@@ -40,7 +40,7 @@ _WITH_IMPORTS = (*SUFFIXES, ".vue", ".svelte", ".astro", ".mdx")
 
 _IMPORT = re.compile(
     rb"""(?:\bfrom|\bimport|(?:import|require|resolve|[mM]ock|Actual|URL)\s*(?:<[^()\n]*(?:\([^()]*\))?>)?\()"""
-    rb"""(?:\s|/\*.*?\*/)*+(["'`])((?:(?!\1|\$\{).)+)\1"""
+    rb"""(?:\s|/\*.*?\*/)*+(["'`])(?=((?:(?!\1|\$\{).)+)\1)"""
 )
 _NOT_RUN = re.compile(
     rb"""(?m)^[ \t]*(?:(?:import|export)\s+type\s[\w\s,{}*$]*from\s*["'].*?["']|(?://|\* ).*)"""

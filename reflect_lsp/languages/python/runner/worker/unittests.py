@@ -136,7 +136,7 @@ def holds_an_error(test: object) -> bool:
 
 def _marked_tests_of(module: Any, *rest: Any, **named: Any) -> Any:
     suite = unittest.TestLoader.loadTestsFromModule(unittest.defaultTestLoader, module, *rest, **named)
-    for case in _cases(suite or ()):
+    for case in _cases([suite] if suite else ()):
         vars(case).setdefault("_loaded_by", module)
     return suite
 
