@@ -74,8 +74,7 @@ async def neighbours_of(
     subjects = [subject for subject in subjects if graph.has_index(subject.own.snapshot)][:_MOST_SUBJECTS]
     # The index reads a file anew each time that it is asked, so it is asked once for all of a file's units.
     for file in dict.fromkeys(subject.own.snapshot for subject in subjects if room >= _LEAST_ROOM):
-        of_file = (subject for subject in subjects if subject.own.snapshot is file)
-        sites = [(file, span) for subject in of_file for span in subject.references]
+        sites = [(file, span) for one in subjects if one.own.snapshot is file for span in one.references]
         await together(graph.places(sites), graph.untracked())
     effort = Effort(packages=_MOST_PACKAGES)
     searches = {subject.own: _search(graph, subject, effort) for subject in subjects}

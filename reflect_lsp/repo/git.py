@@ -11,6 +11,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, NamedTuple
 
 from reflect_lsp.processes import Finished, ToolError, run
+from reflect_lsp.settings.files import stamp
 from reflect_lsp.settings.places import find_repository
 
 _HARMLESS = ("core.fsmonitor=false", "protocol.allow=never")
@@ -55,6 +56,7 @@ def is_pointer(raw: bytes | None) -> bool:
 class Repository:
     def __init__(self, top: Path) -> None:
         self.top, self._prefix = top, os.path.join(top, "")
+        self._filters: dict[object, set[str]] = {}
         self._reader: Popen[bytes] | None = None
         self._reading = threading.RLock()
 
@@ -238,10 +240,11 @@ class Repository:
         return found
 
     async def _filters_off(self) -> list[str]:
-        """Comparing the work tree would run a repository's `clean` filters."""
-        keys = await self._records("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
-        drivers = {key.rpartition(".")[0] for key in keys}
-        if any("=" in driver for driver in drivers):
+        """Comparing the work tree would run a repository's `clean` filters, which an edit of its config may add."""
+        if (edited := stamp(self.top / ".git" / "config")) is None or edited not in self._filters:
+            keys = await self._records("config", "-z", "--name-only", "--get-regexp", r"^filter\.", ok=(0, 1))
+            self._filters = {edited: {key.rpartition(".")[0] for key in keys}}
+        if any("=" in driver for driver in self._filters[edited]):
             raise ToolError("a git filter with `=` in its name cannot be switched off")
         blanks = ("clean=", "process=", "required=false")
-        return [f"{driver}.{blank}" for driver in drivers for blank in blanks]
+        return [f"{driver}.{blank}" for driver in self._filters[edited] for blank in blanks]

@@ -196,8 +196,10 @@ def proof(bench):
     with contextlib.closing(ScriptedModel()) as model, mock.patch.dict(os.environ, model.environment):
         # The first review also checks the base out and runs every test, which no later one does.
         review("postage")
-        one, two, theirs = bench.medians(lambda: review("postage"), lambda: review(*bugs), own)
-    report("Django: one more proof / manage.py test of its file, CPU", two - one, theirs, "<= 3.5")
+        # A difference of two large times is noisy, so it gets more rounds.
+        bench.rounds *= 3
+        more, theirs = bench.medians(lambda: review(*bugs) - review("postage"), own)
+    report("Django: one more proof / manage.py test of its file, CPU", more, theirs, "<= 3.5")
 
 
 ROWS = {

@@ -145,8 +145,6 @@ async def reverse_dependencies(head: Revision, edits: Edits) -> set[Path] | None
         was, now = (snapshot.text if snapshot else "" for snapshot in (before, after))
         lost.update(name for _, name in _attributes(was, had) - _attributes(now, has))
         unwritten |= set(_STRING_OR_KEYWORD.findall(was)).difference(_STRING_OR_KEYWORD.findall(now))
-    if not (changed or lost or unwritten):
-        return set()
     # A stub may stand for a module of another name, as those in `requests-stubs` do.
     if any(path.suffix == ".pyi" for path in changed):
         return None
