@@ -101,4 +101,5 @@ async def test_with_no_model_the_change_is_given_in_every_language(shop, ask):
     change, folder = (await ask("get_change")).data, (await ask("get_change", paths=["tax"])).data
     assert "Unit discount" in change["change"]
     assert ["return 21" in data["change"] for data in (change, folder)] == [True, True]
-    assert (change["skipped"], folder["skipped"], folder["notes"]) == ([], [], [])
+    no_model = "No model is asked: REFLECT_BASE_URL is set, but REFLECT_MODEL is not"
+    assert (change["skipped"], folder["skipped"], folder["notes"]) == ([], [], [no_model])

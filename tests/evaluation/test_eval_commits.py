@@ -71,7 +71,7 @@ def test_a_model_answers_through_files_until_no_request_waits(project):
 
     reply(request, '{"findings": 3}')
     run = evaluate(project, *arguments)
-    assert run.code == 3 and ".reply.json is no valid critique: findings" in run.err
+    assert run.code == 3 and ".reply.json is no valid critique: `findings`" in run.err
 
     reply(request, json.dumps({"findings": [claim("total", "sum(prices[1:])", confidence=0.7)]}))
     [second] = evaluate(project, *arguments).json["waiting"]
