@@ -138,7 +138,7 @@ def _marked_tests_of(module: Any, *rest: Any, **named: Any) -> Any:
     suite = unittest.TestLoader.loadTestsFromModule(unittest.defaultTestLoader, module, *rest, **named)
     for case in _cases([suite] if suite else ()):
         vars(case).setdefault("_loaded_by", module)
-    return suite
+    return unittest.TestSuite([suite]) if isinstance(suite, unittest.TestCase) else suite
 
 
 def _cases(suite: Any) -> Iterator[Any]:
